@@ -18,7 +18,7 @@ __all__: list[str] = []
 _LISTED = 200
 _DRAWN_SECTIONS = 200
 _TONES = {Answer.BETTER: "win", Answer.WORSE: "loss", Answer.EQUIVALENT: "level", Answer.SAME: "level"}
-_REACHES = (1.25, 1.5, 2, 4, 9, 16, 100, 10_000)
+_REACHES = (1.25, 1.5, 2, 4, 9, 16, 25, 100, 400, 2_500, 10_000)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,8 @@ class _Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        return [(self.at(self.reach**power), f"{self.reach**power:.3g}x") for power in (-1, -0.5, 0, 0.5, 1)]
+        ratios = [self.reach**power for power in (-1, -0.5, 0, 0.5, 1)]
+        return [(self.at(ratio), f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x") for ratio in ratios]
 
 
 def _tone(answer: Answer | None) -> str:

@@ -51,6 +51,18 @@ def test_it_opens_with_the_answer_and_a_loss_is_as_visible_as_a_win(open_report)
     assert (win["y"], round(win["width"])) == (loss["y"], round(loss["width"])) and loss["y"] < 400
 
 
+@pytest.mark.parametrize(
+    ("ratio", "ticks"),
+    [
+        (140, ["0.0025x", "0.05x", "1x", "20x", "400x"]),
+        (5_000, ["0.0001x", "0.01x", "1x", "100x", "10,000x"]),
+    ],
+)
+def test_the_axis_fits_a_large_ratio_in_plain_numbers(open_report, ratio, ticks):
+    plot = open_report(paired_rows({"lost": ratio})).locator(".plot").first
+    assert plot.locator(".head text").all_text_contents() == ticks
+
+
 def test_a_ratio_is_drawn_where_it_lies(open_report):
     plot = open_report(paired_rows({"lost": 2, "won": 0.5})).locator(".plot").first
 
