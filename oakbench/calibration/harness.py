@@ -23,6 +23,7 @@ _MICRO_SUBJECTS = ("git", "oak_installed", "jj")
 _COMPARED = ("git_current", "git_tuned", "oak_installed", "jj", "hg")
 _OWN_SHARE = 0.2
 _FEW_FILES, _MANY_FILES, _FLAT = 5_000, 50_000, 1.1
+_ONE_ROUND = ("--runs", "1", "--track", DEFAULT_TRACK)
 
 # The peaks of the harness, which wait4 would mix with its subjects', and of its idle supervisors.
 _SELF_REPORT = """
@@ -47,10 +48,8 @@ class _Cost(NamedTuple):
 
 
 def _cost(bench: Bench, name: str, *flags: str) -> _Cost:
-    """Of one round on one track: the harness's share and size do not depend on either."""
     bench.subject()
-    words = (*_run_flags(bench, name), "--runs", "1", "--track", DEFAULT_TRACK, *flags)
-    result = bench.python("-c", _SELF_REPORT, *words)
+    result = bench.python("-c", _SELF_REPORT, *_run_flags(bench, name), *flags)
     own, everything, commands_ms = result.stderr.split()[-3:]
     return _Cost(int(own), int(everything), float(commands_ms), result.wall_ms)
 
@@ -82,14 +81,14 @@ def speed(bench: Bench) -> Iterator[Figure]:
 
 
 def large(bench: Bench) -> Iterator[Figure]:
-    peak = _cost(bench, "large", "--profile", "large", "--subjects", SUBJECT).all_bytes
+    peak = _cost(bench, "large", "--profile", "large", "--subjects", SUBJECT, *_ONE_ROUND).all_bytes
     yield Figure("peak memory of the harness on `large`", size(peak), "under 200 MB", peak < _LARGE_BYTES)
 
 
 def overhead(bench: Bench) -> Iterator[Figure]:
-    """Below full effort, `smoke` stands in."""
-    profile = "standard" if bench.effort >= 1 else "smoke"
-    cost = _cost(bench, "share", "--profile", profile, "--subjects", ",".join(_COMPARED))
+    """Of a whole run, as the target is. Below full effort, one round of `smoke` stands in."""
+    profile, rounds = ("standard", ()) if bench.effort >= 1 else ("smoke", _ONE_ROUND)
+    cost = _cost(bench, "share", "--profile", profile, "--subjects", ",".join(_COMPARED), *rounds)
     ran = sorted({row["subject"] for row in _measured(bench, "share")})
     own = 1 - cost.commands_ms / cost.wall_ms
     yield Figure(
@@ -119,7 +118,7 @@ def _with_files(bench: Bench, files: int) -> _Cost:
     (lanes := bench.scratch / "sized/config/lanes").mkdir(parents=True, exist_ok=True)
     (lanes / f"{LANE}.yaml").write_text(json.dumps({"profiles": {"sized": profile}}), encoding="utf-8")
     flags = ("--data", str(bench.scratch / "sized"), "--profile", "sized", "--subjects", SUBJECT)
-    return _cost(bench, "growth", *flags)
+    return _cost(bench, "growth", *flags, *_ONE_ROUND)
 
 
 def scale(bench: Bench) -> Iterator[Figure]:
