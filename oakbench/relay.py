@@ -5,7 +5,7 @@ import contextlib
 import socket
 import threading
 import time
-from typing import Self
+from typing import Any, Self
 
 __all__: list[str] = []
 
@@ -22,7 +22,9 @@ class Relay:
     def __init__(self, server_port: int, rtt_ms: float) -> None:
         self._server_port = server_port
         self._one_way_s = rtt_ms / 2000
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._loop = asyncio.new_event_loop()
+        self._loop.set_task_factory(self._start_task)
         self._listener = self._loop.run_until_complete(asyncio.start_server(self._connect, LOOPBACK, 0))
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self.port: int = self._listener.sockets[0].getsockname()[1]
@@ -47,8 +49,15 @@ class Relay:
             time.sleep(_QUIET_S + 4 * self._one_way_s)
         return self._carried
 
+    def _start_task(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+        """asyncio holds tasks weakly: a garbage collection would cut a half-closed connection."""
+        task = asyncio.Task(work, loop=loop, **options)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
     async def _hang_up(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
+        others = self._tasks - {asyncio.current_task()}
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)

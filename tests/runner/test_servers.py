@@ -1,3 +1,4 @@
+import gc
 import json
 import signal
 import socket
@@ -123,6 +124,21 @@ def test_the_relay_counts_both_ways_keeps_the_bytes_and_never_answers_early():
             assert client.makefile("rb").read() == data * 2
         assert time.monotonic() - started >= 0.199  # one round trip to connect, and one to ask
         assert relay.carried() == 3 * len(data)
+
+
+def test_the_relay_keeps_a_half_closed_connection_through_a_garbage_collection():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        Relay(server.getsockname()[1], 0) as relay,
+        socket.create_connection(("127.0.0.1", relay.port), timeout=30) as client,
+    ):
+        client.shutdown(socket.SHUT_WR)
+        with server.accept()[0] as peer:
+            assert peer.recv(1) == b""
+            time.sleep(0.1)  # the relay goes idle
+            gc.collect()
+            peer.sendall(b"answer")
+        assert client.makefile("rb").read() == b"answer"
 
 
 def test_rows_with_another_delay_are_not_pooled(tmp_path):
