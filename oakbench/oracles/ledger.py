@@ -1,7 +1,7 @@
 """Decides what became of each attempt in a race, from what the store holds and not from exit codes."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -74,14 +74,23 @@ def listed(checkout: Checkout, query: str, snapshot_id: str) -> list[Stored]:
 
 
 def settle(
-    attempts: Iterable[Attempt], files: Tree, history: Sequence[Stored], strays: Sequence[Stored]
+    attempts: Iterable[Attempt],
+    files: Tree,
+    history: Sequence[Stored],
+    strays: Sequence[Stored],
+    working: Container[str],
 ) -> None:
-    """`files` are the current snapshot's, where these attempts should be. `strays` are not in its past."""
+    """`files` are the current snapshot's, where these attempts should be. `strays` are not in its past.
+
+    `working` has the paths that are still in the checkout.
+    """
     messages = {message for snapshot in (*history, *strays) for message in snapshot.messages}
     for attempt in attempts:
         paths = attempt.files.keys()
-        # A stray with no message may be just the working copy, which shows that nobody took a snapshot.
-        holders = [s for s in strays if attempt.message in messages or any(s.messages)]
+        # While the files are in the checkout, a stray with no message may be just the working copy, which
+        # shows that nobody took a snapshot. A missing message alone does not: a later one can overwrite it.
+        untaken = attempt.message not in messages and any(path in working for path in paths)
+        holders = [s for s in strays if not untaken or any(s.messages)]
         if paths and _holds(files, attempt.files):
             touching = [snapshot for snapshot in history if snapshot.paths & paths]
             own = all(s.paths == paths and s.messages in ([], [attempt.message]) for s in touching)

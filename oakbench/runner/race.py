@@ -179,10 +179,12 @@ class Contest:
         head = checkout.query("head")
         files, history = restore(head), ledger.listed(checkout, "changes", head)
         strays = ledger.listed(checkout, "strays", head) if "strays" in checkout.kind.queries else []
-        ledger.settle(attempts, files, [each for each in history if each.id not in self._earlier], strays)
+        written = {path for attempt in self._attempts for path in attempt.files}
+        working = {path for path in written if os.path.lexists(checkout.work / path)}
+        recent = [each for each in history if each.id not in self._earlier]
+        ledger.settle(attempts, files, recent, strays, working)
         if self._earlier - {snapshot.id for snapshot in history}:
             raise CommandError("a snapshot from before the race is no longer in its history")
-        written = {path for attempt in self._attempts for path in attempt.files}
         before = {
             path: entry for path, entry in self._judges[0].truth.head.stored.items() if path not in written
         }

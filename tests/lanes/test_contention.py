@@ -138,7 +138,7 @@ def test_the_store_decides_each_fate(plan):
     files = {
         path: Entry("file", hashlib.sha256(b"x").digest()) for snapshot in history for path in snapshot.paths
     }
-    settle(attempts, files, history, [])
+    settle(attempts, files, history, [], set(files))
     for attempt, (said, place) in zip(attempts, plan, strict=True):
         unstored = Fate.LOST if said is Fate.EXACT else said
         assert attempt.fate is (
@@ -154,6 +154,7 @@ def test_wrong_bytes_are_lost_anothers_message_absorbs_and_a_stray_snapshot_stra
         files,
         [Stored("id", ["mine"], {"a"}), Stored("id", ["theirs"], {"b"})],
         [Stored("id", [], {"c"})],
+        {"a", "b", "c"},
     )
     assert [attempt.fate for attempt in attempts] == [Fate.LOST, Fate.ABSORBED, Fate.STRANDED]
 
@@ -201,3 +202,13 @@ def test_a_report_does_not_rank_quick_failure_first(tmp_path):
     report = cli("report", path, "--format", "json").json
     assert report["summary"] == ["quitter against git: better in 0, worse in 1"]
     assert set(report["best"][0]["subject_by_operation"].values()) == {"git"}
+
+
+def test_a_file_left_on_a_head_with_no_message_is_stranded_and_not_lost(tmp_path):
+    """A race does this to jj: it stores the file, moves off that head, and later overwrites the message."""
+    mover = wrapper(tmp_path / "mover", '"commit -m Attempt 2"*) exec "$real" new @-;;', around="jj")
+    (row,) = contention(
+        tmp_path, "--bin", f"jj={mover}", subjects="jj", scenarios="workspace_each", workers="1"
+    ).rows
+    assert [attempt["fate"] for attempt in row["attempts"]] == ["exact", "stranded", "exact"]
+    assert row["status"] == "ok"
