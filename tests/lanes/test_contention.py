@@ -205,7 +205,7 @@ def test_a_report_does_not_rank_quick_failure_first(tmp_path):
 
 
 def test_a_file_left_on_a_head_with_no_message_is_stranded_and_not_lost(tmp_path):
-    """A race does this to jj: it stores the file, moves off that head, and later overwrites the message."""
+    """A race leaves jj in this state by overwriting the message. The wrapper never writes it."""
     mover = wrapper(tmp_path / "mover", '"commit -m Attempt 2"*) exec "$real" new @-;;', around="jj")
     (row,) = contention(
         tmp_path, "--bin", f"jj={mover}", subjects="jj", scenarios="workspace_each", workers="1"
