@@ -23,6 +23,11 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.M | re.S)
 
 
+def anchor_of(heading):
+    """As on GitHub, which drops punctuation."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_every_link_leads_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
@@ -32,7 +37,7 @@ def test_every_link_leads_somewhere():
             assert target.exists(), (page.name, path)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], page.name
+                assert anchor in [anchor_of(heading) for heading in headings], page.name
 
 
 def test_the_guides_scenario_and_lane_run(tmp_path):
