@@ -76,7 +76,7 @@ def token_cost(figures: Mapping[str, float | None], prices: Mapping[str, float] 
 def _token_counts(figures: Mapping[str, float | None]) -> dict[str, float] | None:
     """Return the token counts, or None if one is missing.
 
-    Cache writes may be missing, because a CLI that does not report them includes them in its uncached input.
+    The cache's counts may be missing, because a source that does not report them includes them in its input.
     """
     counts = {name: count for name in TOKEN_FIELDS if (count := figures.get(name)) is not None}
-    return counts if counts.keys() | {"cache_write_tokens"} == set(TOKEN_FIELDS) else None
+    return counts if counts.keys() >= {"model_input_tokens", "model_output_tokens"} else None

@@ -14,6 +14,7 @@ from oakbench.agent_workflow.gateway.calls import error_of
 from oakbench.agent_workflow.gateway.server import Gateway
 from oakbench.catalog import load_catalog
 from oakbench.errors import InputError
+from oakbench.rows.metrics import total_tokens
 from oakbench.stream_adapters.api_errors import Cause
 from tests.agents.isolated import KEY
 from tests.agents.upstreams import ANSWER, make_certificate, mock_server, reply, stream, use_endpoint
@@ -191,6 +192,16 @@ def test_a_reply_without_usage_makes_tokens_null_and_still_counts_towards_a_cap(
             call(model="m" * 4000)
     assert gateway.traffic().figures()[0] == {"model_calls": 2}
     assert sum(gateway.traffic().tokens_for_caps().values()) > 1100
+
+
+def test_cached_tokens_that_a_server_does_not_report_are_null_and_the_total_is_still_known(monkeypatch):
+    with mock_server(reply(200, ANSWER | {"usage": {"prompt_tokens": 100, "completion_tokens": 7}})) as api:
+        use_endpoint(monkeypatch, api.url)
+        with serving() as (gateway, call):
+            call()
+    figures, reasons = gateway.traffic().figures()
+    assert "cache_read_tokens" not in figures and "no cache reads" in reasons["cache_read_tokens"]
+    assert total_tokens(figures) == 107
 
 
 def test_an_unknown_model_of_a_side_call_does_not_stop_the_session(monkeypatch):

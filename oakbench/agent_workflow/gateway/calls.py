@@ -158,20 +158,15 @@ def _message(error: Event) -> str | None:
 
 
 def _count_or_zero(usage: Event, *path: str) -> int:
-    """Return a count, or 0 if it is absent, because Gemini's API leaves out a count that is zero.
-
-    An OpenAI-compatible server that does not report its cache also gets 0, so all its input counts as
-    uncached.
-    """
+    """Return a count, or 0 if it is absent, because Gemini's API leaves out a count that is zero."""
     return usage.count(*path) if usage.has(*path) else 0
 
 
 def _openai_usage(usage: Event, input_key: str, output_key: str) -> dict[str, float]:
     """Convert OpenAI's usage, whose input count includes the cache reads and writes."""
     details = f"{input_key}_details"
-    cache = {CACHE_READ: _count_or_zero(usage, details, "cached_tokens")}
-    if usage.has(details, "cache_write_tokens"):
-        cache[CACHE_WRITE] = usage.count(details, "cache_write_tokens")
+    keys = {CACHE_READ: "cached_tokens", CACHE_WRITE: "cache_write_tokens"}
+    cache = {name: usage.count(details, key) for name, key in keys.items() if usage.has(details, key)}
     return {INPUT: usage.count(input_key) - sum(cache.values()), **cache, OUTPUT: usage.count(output_key)}
 
 
@@ -250,10 +245,12 @@ class Traffic:
         if not all(call.has_usage for call in answered):
             return {MODEL_CALLS: len(answered)}, dict.fromkeys(TOKENS, "the API gave no usage for a call")
         totals: dict[str, float] = {MODEL_CALLS: len(answered), **_sum(answered)}
-        if answered and not any(CACHE_WRITE in call.reply.usage for call in answered):
-            del totals[CACHE_WRITE]
-            return totals, {CACHE_WRITE: "the API reports no cache writes"}
-        return totals, {}
+        unreported = {
+            name: f"the API reports no cache {verb}"
+            for name, verb in ((CACHE_READ, "reads"), (CACHE_WRITE, "writes"))
+            if answered and not any(name in call.reply.usage for call in answered)
+        }
+        return {name: total for name, total in totals.items() if name not in unreported}, unreported
 
     def tokens_for_caps(self) -> dict[str, int]:
         """Return all the usage that was reported. An answered call with none is estimated from its size."""
