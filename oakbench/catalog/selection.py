@@ -12,7 +12,7 @@ from oakbench.runner.plan import Plan
 from oakbench.runner.setup import Provenance, RunSettings, Setup, TrialKind, text_digest
 from oakbench.runner.workdir import choose_workdir
 from oakbench.scenarios.lanes import DEFAULT_PROFILE, Lane, Profile
-from oakbench.subjects import Subject
+from oakbench.subjects import Subject, find_subject
 from oakbench.subjects.discovery import Build, find_build, subject_provenance
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def select_subjects(
     )
     if not names:
         raise InputError("no subject runs by default; name some with --subjects")
-    subjects = {name: pick("subject", name, known) for name in names}
+    subjects = {name: find_subject(name, known) for name in names}
     catalog.check_workdir(workdir := choose_workdir(settings.workdir))
     builds = {name: find_build(subject, catalog, probe, workdir) for name, subject in subjects.items()}
     stamps = {name: build.stamp() for name, build in builds.items()}
@@ -120,7 +120,7 @@ def with_bins(known: Mapping[str, Subject], bins: Mapping[str, str]) -> dict[str
     """Apply the --bin flags. A subject named there runs by default, and never falls back to its package."""
     subjects = dict(known)
     for name, program in bins.items():
-        subjects[name] = replace(pick("subject", name, subjects), bin=program, package=None, default=True)
+        subjects[name] = replace(find_subject(name, subjects), bin=program, package=None, default=True)
     return subjects
 
 

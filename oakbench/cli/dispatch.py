@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from oakbench import __version__
-from oakbench.cli.output import Exit, complain
+from oakbench.cli.output import Exit, complain, show_progress_messages
 from oakbench.errors import InputError, OakbenchError, suggestion, unknown
 
 _COMMANDS = {
@@ -93,6 +93,7 @@ def _dispatch(words: list[str]) -> int:
     configure, execute = getattr(module, f"configure_{name}"), getattr(module, f"execute_{name}")
     parser = _Parser(prog=f"oakbench {words[0]}", description=execute.__doc__, allow_abbrev=False)
     configure(parser)
+    show_progress_messages()
     code: int = execute(parser.parse_args(words[1:]))
     return code
 

@@ -112,3 +112,16 @@ def inform(text: str) -> None:
 def complain(text: str) -> None:
     """Print a warning or an error to stderr, after the program's name."""
     inform(f"oakbench: {text}")
+
+
+def show_progress_messages() -> None:
+    """Print what the library logs about slow preparations, such as installs and imports."""
+    import logging
+
+    class Informer(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            inform(record.getMessage())
+
+    logger = logging.getLogger("oakbench")
+    logger.handlers, logger.propagate = [Informer()], False
+    logger.setLevel(logging.INFO)

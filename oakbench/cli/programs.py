@@ -198,12 +198,14 @@ def _add_subject(args: argparse.Namespace) -> int:
 
 def _install_subjects(args: argparse.Namespace) -> int:
     from oakbench.catalog import load_catalog
+    from oakbench.subjects import find_subject
     from oakbench.subjects.discovery import packages_of
 
     catalog = load_catalog(args.data, args.config)
     known = {name: [package] for name, package in catalog.packages.items()}
     known = {name: packages_of(s, catalog) for name, s in catalog.subjects.items() if s.package} | known
     names = args.names or [name for name, package in catalog.packages.items() if package.default]
+    known |= {n: packages_of(find_subject(n, catalog.subjects), catalog) for n in names if "@" in n}
     return _install_packages(package for name in names for package in pick("package", name, known))
 
 

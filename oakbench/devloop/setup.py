@@ -11,7 +11,7 @@ from oakbench.runner.plan import declared_name
 from oakbench.runner.setup import FIXED, Options, RunSettings, Setup, read_settings
 from oakbench.scenarios.lanes import Lane
 from oakbench.scenarios.steps import AgentStep
-from oakbench.subjects import absolute_program
+from oakbench.subjects import absolute_program, find_subject
 from oakbench.subjects.discovery import find_build
 from oakbench.vcs.trials import VcsTrials, check_disk, set_up_vcs_trials
 
@@ -57,10 +57,12 @@ def set_up_lane(options: Options, catalog: Catalog, probe: bool = True) -> GateS
         raise InputError("a benchmark cannot be gated; use `oakbench benchmark run`")
     subjects = dict(catalog.subjects)
     for name, original in settings.copies.items():
-        subjects[name] = replace(pick("subject", original, subjects), name=name, source=None)
+        subjects[name] = replace(find_subject(original, subjects), name=name, source=None)
     subjects = with_bins(subjects, run_settings.bins)
     controls = {name: original for name, original in settings.copies.items() if name not in run_settings.bins}
-    subjects |= {name: replace(subjects[original], name=name) for name, original in controls.items()}
+    subjects |= {
+        name: replace(find_subject(original, subjects), name=name) for name, original in controls.items()
+    }
     setup = set_up_vcs_trials(options, catalog, probe, subjects)
     scenarios = list(setup.trials.scenarios.values())
     if any(scenario.has(AgentStep) for scenario in scenarios):
@@ -122,13 +124,13 @@ def _subject_options(
         if "/" in text:
             bins[name] = absolute_program(text)
             copies[name] = _template_subject(bins[name], other, catalog)
-        pick("subject", copies.get(name, name), catalog.subjects)
+        find_subject(copies.get(name, name), catalog.subjects)
         names.append(name)
     control = _unused(f"{names[0]}.again", catalog)
     copies[control] = names[0]
     early = [control]
     if guardrail is not None and guardrail not in names:
-        pick("subject", guardrail, catalog.subjects)
+        find_subject(guardrail, catalog.subjects)
         early.append(guardrail)
     return {
         "purpose": PURPOSE,
@@ -147,7 +149,8 @@ def _template_subject(path: str, other: str, catalog: Catalog) -> str:
     """Return the subject to copy for a program given by path. If it is too broken to tell, use `other`."""
     if "/" in other:
         other = _subject_of_same_kind(absolute_program(other), other, catalog) or other
-    if (name := _subject_of_same_kind(path, other, catalog) or other) in catalog.subjects:
+    name = _subject_of_same_kind(path, other, catalog) or other
+    if name in catalog.subjects or ("@" in name and "/" not in name):
         return name
     raise InputError(
         f"{path} is not an executable of any known kind ({', '.join(catalog.kinds)}); check the path, "

@@ -1,5 +1,6 @@
 """Loads the subjects, which are the programs to measure, from config/subjects.toml."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from oakbench.command_semantics import load_semantics
 from oakbench.documents import loading
 from oakbench.documents.data_folders import DataFolders, StrPath, absolute
 from oakbench.documents.loading import Place
-from oakbench.errors import unknown
+from oakbench.errors import InputError, pick, unknown
 from oakbench.subject_kinds import Probe, SubjectKind, daemons, environment, home_files, load_kinds, probes
 from oakbench.subjects.packages import Package, load_packages
 
@@ -30,6 +31,8 @@ class Subject:
     default: bool
     env: Mapping[str, str]
     _tuning: "Tuning"
+    _release: str | None = None
+    """The version of its package that it stands for, if not the pinned one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +90,19 @@ def read_subjects(
     return own | {
         name: replace(subject, default=False) for name, subject in subjects.items() if name not in own
     }
+
+
+def find_subject(name: str, known: Mapping[str, Subject]) -> Subject:
+    """Return a declared subject, or for `NAME@VERSION`, that release of a kind or of a subject."""
+    base, separator, version = name.partition("@")
+    if name in known or not separator:
+        return pick("subject", name, known)
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+){1,3}", version):
+        raise InputError(f"{name}: {version!r} is not a version such as 2.43.0")
+    packaged = {key: subject for key, subject in known.items() if subject.package}
+    by_kind = {subject.kind: subject for subject in reversed(packaged.values())}
+    template = pick("kind or subject with a package", base, by_kind | packaged)
+    return replace(template, name=name, bin=None, source=None, default=False, _release=version)
 
 
 def absolute_program(text: str, base: Path | None = None) -> str:

@@ -1,6 +1,7 @@
 """Finds each subject's program, checks that it works, and records its version and origin."""
 
 import contextlib
+import logging
 import os
 import re
 import tempfile
@@ -19,7 +20,7 @@ from oakbench.runner.workdir import TRIAL_PATH_LENGTH
 from oakbench.subject_kinds import SubjectKind
 from oakbench.subjects import Subject
 from oakbench.subjects.checkout import Checkout, CommandError
-from oakbench.subjects.packages import Package
+from oakbench.subjects.packages import InstallError, Package, install
 
 _LIBRARY_PATH = re.compile(rb"\$ORIGIN[^\0]*\0[X\0]*")  # with the padding that patchelf leaves after it
 
@@ -70,10 +71,16 @@ def find_build(
 ) -> Build:
     """Find the subject's `bin`, or else its package in the cache.
 
-    With `probe`, also run the program, and skip it if it is not a working build of the subject's kind.
+    With `probe`, also install a release that was named by its version. Then run the program, and skip it if
+    it is not a working build of the subject's kind.
     """
     missing = Build(subject, _effective_kind(subject, catalog))
-    package = catalog.packages[subject.package] if subject.package else None
+    package = _own_package(subject, catalog)
+    if package and subject._release and probe:
+        try:
+            install(package, logging.getLogger(__name__).info)
+        except InstallError as error:
+            return replace(missing, installed=False, skip_reason=f"not_installed: {error}")
     candidates = [*filter(None, [subject.bin]), *([str(package.executable)] if package else [])]
     problem = None
     for program in filter(None, map(find_program, candidates)):
@@ -96,6 +103,8 @@ def find_build(
     if problem is None and subject.bin and "/" in subject.bin:
         problem = f"not_installed: {subject.bin} is not an executable file"
     remedy = package.install_command if package else _missing_program_hint(subject)
+    if subject._release and problem is None:
+        remedy = "a run installs it"
     return replace(missing, skip_reason=f"{problem or 'not_installed'} ({remedy})")
 
 
@@ -108,7 +117,13 @@ def _missing_program_hint(subject: Subject) -> str:
 
 def packages_of(subject: Subject, catalog: SubjectCatalog) -> list[Package]:
     """Return the subject's own package, and those of the tools that it adds to its kind."""
-    return [catalog.packages[name] for name in (subject.package, *subject._tuning.tools) if name]
+    tools = (catalog.packages[name] for name in subject._tuning.tools)
+    return [*filter(None, [_own_package(subject, catalog)]), *tools]
+
+
+def _own_package(subject: Subject, catalog: SubjectCatalog) -> Package | None:
+    package = catalog.packages[subject.package] if subject.package else None
+    return replace(package, version=subject._release) if package and subject._release else package
 
 
 def _effective_kind(subject: Subject, catalog: SubjectCatalog) -> SubjectKind:

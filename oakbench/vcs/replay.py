@@ -35,6 +35,7 @@ from oakbench.scenarios.steps import (
     ServiceStep,
 )
 from oakbench.subject_kinds import SubjectKind
+from oakbench.subjects import Subject, find_subject
 from oakbench.subjects.discovery import find_build
 from oakbench.vcs.calls import snapshot_message, step_values
 
@@ -79,7 +80,7 @@ def find_trial(
             raise InputError("a run on --repo cannot be replayed; its rows hold the exact commands")
         scenario = lane.sized(first["scenario"], profile)
         kind = pick("subject kind", first["subject_kind"], catalog.kinds)
-        if subject := catalog.subjects.get(first["subject"]):
+        if subject := _declared_subject(first["subject"], catalog):
             kind = subject._tuning.applied_to(kind)
         entry = manifest.get("subjects", {}).get(first["subject"]) or _subject_entry(
             first["subject"], kind, catalog
@@ -97,9 +98,13 @@ def find_trial(
     return StoredTrial(rows, scenario, profile, kind, str(entry["path"]), variables)
 
 
+def _declared_subject(name: str, catalog: Catalog) -> Subject | None:
+    return find_subject(name, catalog.subjects) if "@" in name else catalog.subjects.get(name)
+
+
 def _subject_entry(name: str, kind: SubjectKind, catalog: Catalog) -> dict[str, Any]:
     """Rebuild the manifest's entry for a subject, for rows that have no manifest."""
-    subject = catalog.subjects.get(name)
+    subject = _declared_subject(name, catalog)
     program = find_build(subject, catalog, probe=False).program if subject else None
     return {"path": program or kind.name, "env": {**kind.env, **(subject.env if subject else {})}}
 

@@ -17,7 +17,7 @@ from oakbench.agent_workflow.solvers import TASK_LANE, SolverSettings, set_up_so
 from oakbench.catalog import Catalog, load_catalog
 from oakbench.catalog.selection import subject_fields, with_bins
 from oakbench.command_semantics import DEFAULT_TRACK
-from oakbench.errors import InputError, pick
+from oakbench.errors import InputError
 from oakbench.execution import machine
 from oakbench.pipelines.graph import Pipeline
 from oakbench.pipelines.walk import Visit, Walk
@@ -29,7 +29,7 @@ from oakbench.runner.rounds import make_row
 from oakbench.runner.setup import Options, RunContext, RunSettings, read_settings
 from oakbench.runner.workdir import RunFolder
 from oakbench.scenarios.lanes import DEFAULT_PROFILE
-from oakbench.subjects import discovery
+from oakbench.subjects import discovery, find_subject
 from oakbench.subjects.discovery import Build, find_build
 
 
@@ -77,9 +77,10 @@ class ProjectRun:
         kinds = {name for name, kind in catalog.kinds.items() if kind.has_repository_at(project)}
         suitable = [name for name, subject in known.items() if subject.kind in kinds or not kinds]
         (name,) = self._run_settings.subjects or suitable[:1]
-        if pick("subject", name, known).name not in suitable:
+        subject = find_subject(name, known)
+        if kinds and subject.kind not in kinds:
             raise InputError(f"--subject {name} cannot work in the project, whose kind is {', '.join(kinds)}")
-        build = find_build(known[name], catalog)
+        build = find_build(subject, catalog)
         return self.agent_setup.check_subject(build)
 
     def walk(
