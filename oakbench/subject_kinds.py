@@ -26,6 +26,9 @@ _EXACTLY_ONE_GROUP = {
     "status": ("modified", "added", "deleted", "renamed", "copied"),
     "changes": ("id", "message", "path"),
     "ids": ("id",),
+    "ignored": ("path",),
+    "refs": ("name",),
+    "files": ("path",),
 }
 _ONE_OR_MORE_GROUPS = {
     "diff": (
@@ -33,6 +36,7 @@ _ONE_OR_MORE_GROUPS = {
         *("added", "removed", "context", "number", "added_count", "removed_count"),
     ),
     "log": ("id", "message", "path", "parents", "file_count", "note", "date"),
+    "blame": ("id", "text"),
     "summary": ("branch", "id", "message", "clean", "dirty", "file_count", *_EXACTLY_ONE_GROUP["status"]),
 }
 _OUTPUT_KEYS = (*_EXACTLY_ONE_GROUP, *_ONE_OR_MORE_GROUPS, "log_other", "status_other", "hints")
@@ -109,6 +113,25 @@ class CommandSpec:
     requires: tuple[Probe, ...]
     daemons: tuple[str, ...]
 
+    @classmethod
+    def of(cls, command: Command) -> "CommandSpec":
+        """Return the specification of a scenario's own command."""
+        return cls((command,), None, VersionRange(None, None), None, (0,), (), ())
+
+
+@dataclass(frozen=True, slots=True)
+class Importer:
+    """How a system turns a git repository into one of its own."""
+
+    commands: tuple[Command, ...]
+    versions: VersionRange
+    stores: Mapping[str, tuple[Command, ...]]
+    """The further commands that give the store each form other than packed."""
+    keeps_branches: bool
+    settings_files: tuple[str, ...]
+    cannot: Mapping[str, str]
+    """The operations that do not work on what it imports, each with the reason."""
+
 
 @dataclass(frozen=True, slots=True)
 class SubjectKind:
@@ -133,6 +156,11 @@ class SubjectKind:
     branches_follow_snapshots: bool
     workspaces_share_store: bool
     log_lists_other_branches: bool
+    init_adds_snapshot: bool
+    branch_adds_snapshot: bool
+    file_cache: tuple[str, ...]
+    trusts_mtime: bool
+    importer: Importer | None
     policy: Mapping[str, str]
     tools: tuple[str, ...]
     servers: Mapping[str, ServerSpec]
@@ -172,8 +200,33 @@ class SubjectKind:
 
 
 def load_kinds(folders: DataFolders, contract: Semantics) -> dict[str, SubjectKind]:
-    documents = dict(folders.load_folder("config/subject_kinds", "subject_kind"))
+    documents: dict[str, Document] = {}
+    for name, document in folders.load_folder("config/subject_kinds", "subject_kind"):
+        if "version_probe" in document.data:
+            documents[name] = document
+        elif name in documents:
+            documents[name] = Document(_added_to(documents[name].data, document.data), document.place)
+        else:
+            raise document.place.error(
+                f"missing key 'version_probe'. Without it, a file adds to a bundled kind: "
+                f"{unknown('kind', name, documents)}"
+            )
     return {name: _kind(name, document, contract) for name, document in documents.items()}
+
+
+def _added_to(bundled: Mapping[str, Any], addition: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge a user's entries into a bundled kind's. The user's output patterns are tried first."""
+    merged = {**bundled, **addition}
+    for key in bundled.keys() & addition.keys():
+        if key == "output":
+            merged[key] = bundled[key] | {
+                n: [*own, *bundled[key].get(n, ())] for n, own in addition[key].items()
+            }
+        elif isinstance(bundled[key], dict):
+            merged[key] = bundled[key] | addition[key]
+        elif key in ("disclosures", "tools", "daemons"):
+            merged[key] = [*addition[key], *bundled[key]]
+    return merged
 
 
 def environment(
@@ -218,6 +271,24 @@ def _server(entry: Mapping[str, Any], place: Place) -> ServerSpec:
         setup=placeholders.commands(entry.get("setup", ()), MACHINE_PATHS, place.at("setup")),
         command=placeholders.command(entry["command"], allowed, place.at("command")),
         url=placeholders.check(entry["url"], ("port",), place.at("url")),
+    )
+
+
+def _importer(entry: Mapping[str, Any], place: Place, contract: Semantics) -> Importer:
+    allowed = (*MACHINE_PATHS, "source", "branch")
+    for operation in entry.get("cannot", ()):
+        if operation not in contract.operations:
+            raise place.at("cannot").error(unknown("operation", operation, contract.operations), operation)
+    return Importer(
+        commands=placeholders.commands(entry["commands"], allowed, place.at("commands")),
+        versions=_version_range(entry),
+        stores={
+            name: placeholders.commands(lists, allowed, place.at("stores", name))
+            for name, lists in entry.get("stores", {}).items()
+        },
+        keeps_branches=entry.get("keeps_branches", True),
+        settings_files=tuple(entry.get("settings_files", ())),
+        cannot=entry.get("cannot", {}),
     )
 
 
@@ -289,6 +360,11 @@ def _kind(name: str, document: Document, contract: Semantics) -> SubjectKind:
         branches_follow_snapshots=data.get("branches_follow_snapshots", True),
         workspaces_share_store=data.get("workspaces_share_store", True),
         log_lists_other_branches=data.get("log_lists_other_branches", False),
+        init_adds_snapshot=data.get("init_adds_snapshot", False),
+        branch_adds_snapshot=data.get("branch_adds_snapshot", False),
+        file_cache=_paths(data.get("file_cache", ()), place.at("file_cache"), "the work directory"),
+        trusts_mtime=data.get("trusts_mtime", False),
+        importer=_importer(data["import"], place.at("import"), contract) if "import" in data else None,
         policy=data.get("policy", {}),
         tools=tuple(data.get("tools", ())),
         servers={key: _server(e, place.at("servers", key)) for key, e in data.get("servers", {}).items()},

@@ -33,7 +33,7 @@ scenarios:
     steps: *few_edits
 
   project:
-    description: The tree of the project that --repo names, with a few files edited.
+    description: The files of the project that --repo names, without its history, as a new repository.
     fixture: {version: 1, content: text, files: 20, file_bytes: 1000}  # the project's tree takes its place
     steps: *few_edits
 
@@ -87,5 +87,145 @@ scenarios:
       - operation: snapshot.dirty
       - operation: log.recent
       - {operation: branch.switch, branch: base, settle: true}
+      - edit: {modify: 5, delete: 1}
+      - operation: restore.all
+
+  one_binary:
+    description: An incompressible asset that is changed in place and stored.
+    fixture: {version: 1, content: binary, files: 1, file_bytes: 200_000}
+    steps:
+      - {operation: repo.init, record: false}
+      - {operation: snapshot.initial, record: false}
+      - edit: {modify: 1}
+      - operation: snapshot.dirty
+
+  # The scenarios below start from an imported history. A step that changes it is undone afterwards, so that
+  # every step is measured from the same state.
+
+  long_history:
+    description: A small tree with a very long history of merged branches, and a few tags.
+    fixture:
+      {version: 1, content: text, files: 20, file_bytes: 400, store: packed, commits: 8_000, merge_every: 10,
+       branches: 8, tags: 8}
+    steps:
+      - operation: log.count
+      - operation: log.walk
+      - {operation: log.graph, limit: 50}
+      - operation: snapshot.describe
+      - {operation: branch.containing, snapshot: old}
+
+  file_history:
+    description: A source tree with merges, renames and one long file, whose past is searched and compared.
+    fixture: &source_history
+      {version: 1, content: text, files: 120, file_bytes: 1500, store: packed, commits: 400, merge_every: 10,
+       rename_every: 25, moved_files: 80, long_file_lines: 1_000}
+    steps:
+      - operation: log.path
+      - operation: log.search
+      - operation: log.messages
+      - {operation: log.patches, limit: 3}
+      - {operation: log.lines, limit: 1}
+      - operation: file.blame
+      - {operation: diff.range, base: old, snapshot: recent}
+      - {operation: diff.paths, base: old, snapshot: recent}
+      - {operation: diff.range, snapshot: moves, name: diff.renames}
+      - {operation: files.list, snapshot: old}
+      - {operation: file.show, snapshot: old}
+      - operation: files.search
+
+  diverged_branches:
+    description: A branch of five commits is merged and rebased, after the main line has moved many files.
+    fixture:
+      {version: 1, content: text, files: 60, file_bytes: 1500, store: packed, commits: 60, merge_every: 10,
+       moved_files: 30}
+    steps:
+      - operation: branch.base
+      - {operation: branch.merge, undo: true}
+      - {operation: branch.rebase, undo: true}
+      - {operation: snapshot.checkout, snapshot: recent, undo: true}
+      - {operation: file.rename, path: lib, undo: true}
+      - edit: {modify: 5}
+      - operation: changes.stash
+
+  ignored_files:
+    description: A deep tree beside a build folder with many ignored files, and some untracked ones.
+    fixture:
+      {version: 1, content: text, files: 100, file_bytes: 400, store: packed, ignored: 900, folder_files: 4, depth: 3}
+    steps:
+      - operation: status.clean
+      - operation: status.ignored
+      - edit: {untracked: 8}
+      - operation: tree.clean
+
+  wide_tree:
+    description: A tree whose folders each hold a thousand files, with a few edited and many untracked.
+    fixture: {version: 1, content: text, files: 1_000, file_bytes: 400, store: packed, folder_files: 1_000}
+    steps:
+      - operation: status.clean
+      - edit: {modify: 5, untracked: 200}
+      - operation: status.dirty
+      - edit: {modify: 5}
+      - operation: snapshot.dirty
+
+  many_refs:
+    description: A clone with a thousand branches, of which the upstream has deleted a sixth.
+    fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: cloned, commits: 50, branches: 600, tags: 200}
+    steps:
+      - operation: branch.list
+      - operation: tag.list
+      - {operation: branch.delete, undo: true}
+      - {operation: remote.fetch, undo: true}
+
+  loose_objects:
+    description: A store that has never been packed.
+    fixture: {version: 1, content: text, files: 10, file_bytes: 1000, store: loose, commits: 24}
+    steps:
+      - operation: store.verify
+      - {operation: store.gc, undo: true}
+
+  served_repository:
+    description: A bare repository, as on a server, whose objects are listed and which is cloned.
+    fixture: {version: 1, content: text, files: 20, file_bytes: 1000, store: bare, commits: 200, merge_every: 10}
+    steps:
+      - operation: objects.list
+      - operation: objects.walk
+      - {operation: clone.shallow, undo: true}
+      - {operation: clone.full, undo: true}
+
+  project_history:
+    description: The project that --repo names, with its history, refs and ignore rules.
+    fixture: {<<: *source_history, ignored: 300}  # the project's history takes its place
+    steps:
+      - operation: process.spawn
+      - operation: log.recent
+      - operation: log.count
+      - operation: log.walk
+      - operation: log.path
+      - operation: log.patches
+      - operation: file.blame
+      - {operation: diff.range, base: old, snapshot: recent}
+      - {operation: diff.paths, base: old, snapshot: recent}
+      - {operation: files.list, snapshot: old}
+      - {operation: file.show, snapshot: head}
+      - operation: branch.list
+      - {operation: branch.merge, undo: true}
+      - {operation: branch.rebase, undo: true}
+      - {operation: snapshot.checkout, snapshot: old, undo: true}
+      - {operation: file.rename, undo: true}
+      - {operation: clone.shallow, undo: true}
+      - {operation: store.gc, undo: true}
+      - operation: status.clean
+      - operation: status.ignored
+      - {edit: {untracked: 8}}
+      - operation: tree.clean
+      - {operation: branch.create, branch: oakbench-base, record: false}
+      - {operation: branch.create, branch: oakbench-work}
+      - edit: {modify: 5, delete: 1}
+      - operation: diff.dirty
+      - edit: {modify: 5, add: 1}
+      - operation: status.dirty
+      - edit: {modify: 5}
+      - operation: snapshot.dirty
+      - {operation: branch.switch, branch: oakbench-base, settle: true}
       - edit: {modify: 5, delete: 1}
       - operation: restore.all

@@ -3,7 +3,7 @@ description: The everyday local operations, one at a time, on generated trees.
 required_keys: [store_bytes, store_disk_bytes]
 ungated:
   process.spawn: [stdout_bytes, output_tokens]  # a longer version number is no regression
-repo_scenario: project
+repo_scenario: project_history
 
 profiles:
   micro:

@@ -11,7 +11,16 @@ from oakbench.agent_workflow.inspection import missing_query
 from oakbench.documents import placeholders
 from oakbench.documents.placeholders import Command
 from oakbench.fixtures.edits import Edit
-from oakbench.scenarios.steps import READS, UNPROVED, AgentStep, EditStep, ExecStep, OperationStep, Scenario
+from oakbench.scenarios.steps import (
+    ANY_KIND,
+    READS,
+    UNPROVED,
+    AgentStep,
+    EditStep,
+    ExecStep,
+    OperationStep,
+    Scenario,
+)
 from oakbench.subject_kinds import CommandSpec, SubjectKind
 from oakbench.subjects.checkout import Checkout
 from oakbench.vcs.oracles.checkout_oracle import CheckoutOracle
@@ -121,7 +130,7 @@ def reference_commands(
         if isinstance(inner, EditStep):
             lines += _edit_commands(inner.edit)
         elif isinstance(inner, ExecStep):
-            lines.append(as_shell_command(inner.command, kind, {}))
+            lines.append(as_shell_command(inner.commands[ANY_KIND], kind, {}))
         elif spec := kind.command_spec(inner.operation, track, version):
             lines += (
                 as_shell_command(command, kind, _placeholder_values(inner, oracle, number))

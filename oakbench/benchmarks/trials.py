@@ -81,7 +81,7 @@ class TaskTrials(SolverTrials):
         }
 
     def run_trial(self, round_: Round, subject: str, new_folders: NewFolders) -> Steps:
-        yield  # the whole trial is one step
+        yield None  # the whole trial is one step
         name, variant = self.base_names[round_.scenario], self.variants[round_.scenario]
         env = environment_of(self.task_set.tasks[name].task)
         if reason := self.skip_reason(round_.scenario, subject) or self.task_set.why_not(env):

@@ -64,7 +64,9 @@ def load_catalog(data_dir: StrPath | None = None, config: StrPath | None = None)
     ]
     metadata = {entry for kind in kinds.values() for entry in kind.metadata}
     servers = {name for kind in kinds.values() for name in kind.servers}
-    scenarios = load_scenarios(folders, KnownNames(semantics, contracts, own_metrics, metadata, servers))
+    scenarios = load_scenarios(
+        folders, KnownNames(semantics, contracts, own_metrics, metadata, servers, kinds)
+    )
     return Catalog(
         folders=folders,
         semantics=semantics,

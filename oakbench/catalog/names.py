@@ -20,6 +20,7 @@ from oakbench.documents.data_folders import NAMES_FILE
 from oakbench.documents.files import walk
 from oakbench.documents.loading import Place
 from oakbench.errors import InputError
+from oakbench.fixtures.history import HistoryRecipe
 from oakbench.fixtures.recipe import IgnoreFile
 from oakbench.scenarios.lanes import Lane
 from oakbench.scenarios.steps import EditStep, Scenario
@@ -29,6 +30,7 @@ from oakbench.subject_kinds import SubjectKind
 # through the generator: two folders, an executable, and a file of two chunks.
 _SAMPLE_FILES = {False: 20, True: 2}
 _SAMPLE_BYTES = {False: 20_000, True: 1_100_000}
+_SAMPLE_COUNT = 60
 _DIGEST_LENGTH = 16
 _FILE = f"config/{NAMES_FILE}"
 _HEADER = "# Written by `oakbench lint --record`. An entry is never edited or removed.\n"
@@ -67,14 +69,18 @@ def _lane_definitions(lane: Lane) -> Iterator[NameDefinition]:
             steps = [
                 scenario.declared[key] for key in ("steps", "totals", "ending") if key in scenario.declared
             ]
-            digest = _digest(recipe, *steps, *filter(None, [fixture.ignored]), _sample_digests(scenario))
+            samples = (
+                _history_digests(fixture) if isinstance(fixture, HistoryRecipe) else _sample_digests(scenario)
+            )
+            digest = _digest(recipe, *steps, *filter(None, [fixture.ignored]), samples)
             yield NameDefinition(
                 f"scenario {lane.name}/{name}", str(fixture.version), digest, scenario.place, fix
             )
         for profile in lane.profiles.values():
             if name in profile.scenarios:
                 sized = lane.sized(name, profile).fixture
-                digest = _digest(sized.files, sized.file_bytes, sized.commits, profile.settle)
+                shape = [sized.recipe()] if scenario.imported else []
+                digest = _digest(sized.files, sized.file_bytes, sized.commits, profile.settle, *shape)
                 place = profile.place.at("scenarios", name)
                 yield NameDefinition(
                     f"sizes {lane.name}/{profile.name}/{name}", str(fixture.version), digest, place, fix
@@ -94,6 +100,9 @@ def _kind_definitions(kind: SubjectKind) -> Iterator[NameDefinition]:
         yield NameDefinition(
             f"server {kind.name}/{name}", version, digest, kind.place.at("servers", name), fix
         )
+    if importer := kind.importer:
+        digest = _digest(importer.commands, importer.stores)
+        yield NameDefinition(f"import {kind.name}", version, digest, kind.place.at("import"), fix)
     if kind.recoveries:
         digest = _digest([(recovery.when.pattern, recovery.commands) for recovery in kind.recoveries])
         yield NameDefinition(f"recoveries {kind.name}", version, digest, kind.place.at("recoveries"), fix)
@@ -104,6 +113,14 @@ def _kind_definitions(kind: SubjectKind) -> Iterator[NameDefinition]:
         yield NameDefinition(
             f"commands {kind.name}/{name}", version, digest, kind.place.at("operations", name), fix
         )
+
+
+def _history_digests(recipe: HistoryRecipe) -> list[str]:
+    """Return digests of the recipe, and of the stream of a small version of it."""
+    counts = ("files", "commits", "moved_files", "long_file_lines", "branches", "tags")
+    sizes: dict[str, Any] = {name: min(getattr(recipe, name), _SAMPLE_COUNT) for name in counts}
+    stream = b"".join(replace(recipe, **sizes).stream())
+    return [_digest(recipe.recipe()), hashlib.sha256(stream).hexdigest()]
 
 
 def _sample_digests(scenario: Scenario) -> list[str]:

@@ -11,7 +11,7 @@ Command = tuple[str, ...]
 
 MACHINE_PATHS = ("bin", "work", "home", "python")
 """Placeholders that stay unfilled in rows, because their values differ between machines."""
-RUN_VALUES = ("url", "id", "parent")
+RUN_VALUES = ("url", "id", "parent", "base")
 """Placeholders that stay unfilled in rows, because their values differ between runs."""
 
 _MAX_NAME_BYTES = 255

@@ -82,10 +82,11 @@ def load_contracts(folders: DataFolders) -> dict[str, Contract]:
                 raise place.error(unknown("metric", name, known))
         return names
 
-    by_kind = {
-        kind: checked(document.data.get("noisy_metrics", {}), document.place.at("noisy_metrics"), stored)
-        for kind, document in folders.load_folder("config/subject_kinds", "subject_kind")
-    }
+    by_kind: dict[str, dict[str, str]] = {}
+    for kind, document in folders.load_folder("config/subject_kinds", "subject_kind"):
+        inherited = {} if "version_probe" in document.data else by_kind.get(kind, {})
+        own = checked(document.data.get("noisy_metrics", {}), document.place.at("noisy_metrics"), stored)
+        by_kind[kind] = inherited | own
     contracts = {}
     for lane, settings in lane_settings(folders).items():
         required, gated, noisy = (

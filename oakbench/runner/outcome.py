@@ -55,6 +55,14 @@ class Outcome:
     ran: bool = False
     output: bytes = b""
     """The first part of the commands' output. It is not stored in the row."""
+    output_digests: frozenset[str] = frozenset()
+    """Identify the output of a step whose proof is that another build prints the same."""
+
+    def skip(self, reason: str) -> None:
+        """Discard the measurements of a step that ran and could not be proved."""
+        self.metrics, self.extra, self.commands = {}, {}, []
+        self.ran, self.oracle, self.oracle_depth, self.process_returncode = False, None, None, None
+        self.end("skipped", reason)
 
     def end(self, status: str, detail: str) -> "Outcome":
         self.status, self.detail = status, detail

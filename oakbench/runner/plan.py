@@ -21,6 +21,10 @@ class Round:
     track: str
     number: int
     order: tuple[str, ...]
+    rows: frozenset[str] | None = None
+    """The rows that each trial must give, if not all of its scenario's."""
+    repeats: int = 1
+    """How often a trial makes each timed call, where it can."""
 
     @property
     def warmup(self) -> bool:

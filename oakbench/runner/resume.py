@@ -1,5 +1,6 @@
 """Finds a stopped run and its finished rounds, and checks that resuming it would measure the same thing."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,18 +104,22 @@ def finished_rounds(rows: RowsFile, setup: Setup[TrialKind]) -> tuple[FinishedRo
     done, plan = FinishedRounds(), setup.plan
     last_round = MAX_ROUNDS if plan.open_ended else plan.rounds
     scenarios = set(plan.scenarios)
-    end = count = 0
+    end, subjects = 0, Counter[str]()
     current: Round | None = None
     for number, offset, row in rows.lines():
         variant = _planned_scenario(row)
         planned = variant in scenarios and 0 <= row["round"] <= last_round
         round_ = plan.round(variant, row["track"], row["round"]) if planned else None
-        if round_ is None or round_ in done or (count and round_ != current):
+        if round_ is None or round_ in done or (subjects and round_ != current):
             raise InputError(
                 f"{rows.path}:{number}: rows were added or removed by hand, so it cannot be resumed"
             )
-        current, count = round_, count + 1
-        if count == len(round_.order) * len(setup.trials.row_names(variant)):
+        current = round_
+        subjects[row["subject"]] += 1
+        # A gate's round holds only the rows that were still undecided, as many for each subject.
+        each = subjects[round_.order[0]] if plan.open_ended else len(setup.trials.row_names(variant))
+        if subjects.total() == len(round_.order) * each:
             done.add(round_)
-            end, count = offset, 0
+            end = offset
+            subjects.clear()
     return done, end

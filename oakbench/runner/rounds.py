@@ -15,7 +15,7 @@ from oakbench.rows import Row
 from oakbench.rows.contracts import ROW_VERSION, Contract
 from oakbench.runner.outcome import Outcome
 from oakbench.runner.plan import Round
-from oakbench.runner.setup import NewFolders, RunContext, Setup, TrialKind, run_to_end
+from oakbench.runner.setup import NewFolders, RunContext, Setup, Steps, TrialKind, Turn, run_to_end
 from oakbench.runner.workdir import RunFolder
 
 _ROUNDS_AHEAD = 4
@@ -71,6 +71,7 @@ class RoundRunner:
 
     def rows(self, round_: Round, outcomes: RoundOutcomes) -> list[Row]:
         setup, scenario = self._setup, round_.scenario
+        setup.trials.compare(round_, outcomes)
         run = self.context.run_dir.name, setup.contract, str(setup.settings.profile)
         metrics = list(setup.trials.metrics(scenario))
         return [
@@ -88,12 +89,27 @@ class RoundRunner:
             return run_to_end(steps)
 
     def _run_in_lockstep(self, round_: Round) -> RoundOutcomes:
-        """Let each trial take a step before any takes its next."""
-        running, outcomes = {}, {}
+        """Let each trial make a timed call before any makes its next. Their untimed work runs side by side."""
+        running: dict[str, Steps] = {}
+        turns: dict[str, Turn | None] = dict.fromkeys(round_.order)
+        outcomes = {}
+
+        def advance(subject: str) -> None:
+            try:
+                turns[subject] = next(running[subject])
+            except StopIteration as end:
+                outcomes[subject] = end.value
+                del turns[subject]
+
+        def reach_turn(subject: str) -> None:
+            while subject in turns and turns[subject] is None:
+                advance(subject)
+
         with (
             self._stopping_on_os_errors(),
             contextlib.ExitStack() as folders,
             contextlib.ExitStack() as stack,
+            ThreadPoolExecutor(len(round_.order)) as pool,
         ):
 
             def kept_open(new_folders: NewFolders) -> NewFolders:
@@ -104,13 +120,14 @@ class RoundRunner:
                 new_folders = kept_open(self._new_folders(round_, subject, slot))
                 steps = self._setup.trials.run_trial(round_, subject, new_folders)
                 running[subject] = stack.enter_context(contextlib.closing(steps))
-            while running:
-                for subject, steps in list(running.items()):
-                    try:
-                        next(steps)
-                    except StopIteration as end:
-                        outcomes[subject] = end.value
-                        del running[subject]
+            while True:
+                list(pool.map(reach_turn, round_.order))
+                if (turn := min(filter(None, turns.values()), default=None)) is None:
+                    break
+                # The second call of a pair finds warmer caches, so repeats alternate their order.
+                for subject in round_.order[:: -1 if turn.repeat % 2 else 1]:
+                    if turns.get(subject) == turn:
+                        advance(subject)
         return outcomes
 
     def _new_folders(self, round_: Round, subject: str, slot: int) -> NewFolders:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from oakbench.documents.formats import MAX_BYTES, read_text
 from oakbench.execution import machine
@@ -27,8 +27,17 @@ Provenance = Mapping[str, Any]
 """What a manifest records about the programs, data and machine of a run."""
 NewFolders = Callable[[int], AbstractContextManager[TrialFolders]]
 """Opens empty folders for a trial, given the bytes of scratch space that it may need."""
-Steps = Generator[None, None, list[Outcome]]
-"""A running trial. It yields before each step, and returns one outcome for each of its rows."""
+
+
+class Turn(NamedTuple):
+    """A timed call, which trials in lockstep make one after another while nothing else runs."""
+
+    step: int
+    repeat: int = 0
+
+
+Steps = Generator[Turn | None, None, list[Outcome]]
+"""A running trial. It yields a Turn before a timed call and None after it, and returns its rows' outcomes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +77,10 @@ class TrialKind(Protocol):
 
     def start(self, context: RunContext) -> None:
         """Prepare for the run's first trial."""
+        return
+
+    def compare(self, round_: Round, outcomes: Mapping[str, Sequence[Outcome]]) -> None:
+        """Correct the outcomes whose proof lies in another subject's trial of the same round."""
         return
 
     def write_files(self, run_dir: Path, rows: Sequence[Row]) -> None:

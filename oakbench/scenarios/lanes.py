@@ -12,6 +12,7 @@ from oakbench.errors import InputError, pick, unknown
 from oakbench.execution.timed import BACKGROUND_WAIT_S
 from oakbench.rows.contracts import Contract, lane_settings
 from oakbench.runner.plan import declared_name, variant_name
+from oakbench.scenarios.loading import with_sizes
 from oakbench.scenarios.steps import ParallelStep, Scenario
 
 DEFAULT_PROFILE = "micro"
@@ -28,6 +29,7 @@ class Profile:
     description: str = ""
     tracks: tuple[str, ...] = (DEFAULT_TRACK,)
     warmup: bool = False
+    repeats: int = 1
     settle: bool = True
     timeout_s: float = 120
     background_wait_s: float = BACKGROUND_WAIT_S
@@ -119,13 +121,20 @@ def _check_ungated(
 
 
 def _profile(
-    name: str, entry: Mapping[str, Any], place: Place, scenarios: Collection[str], tracks: Collection[str]
+    name: str,
+    entry: Mapping[str, Any],
+    place: Place,
+    scenarios: Mapping[str, Scenario],
+    tracks: Collection[str],
 ) -> Profile:
     if ("scenarios" in entry) == ("benchmark" in entry):
         raise place.error("a profile needs the key `scenarios`, or else `benchmark`")
     for scenario in entry.get("scenarios", ()):
         if scenario not in scenarios:
             raise place.at("scenarios").error(unknown("scenario", scenario, scenarios), scenario)
+        with_sizes(
+            scenarios[scenario].fixture, entry["scenarios"][scenario] or {}, place.at("scenarios", scenario)
+        )
     for track in entry.get("tracks", ()):
         if track not in tracks:
             raise place.at("tracks").error(unknown("track", track, tracks))

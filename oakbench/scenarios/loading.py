@@ -1,7 +1,7 @@
 """Loads scenarios/*.yaml into Scenario objects, and validates each step."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -12,9 +12,11 @@ from oakbench.documents.loading import Place
 from oakbench.documents.placeholders import MACHINE_PATHS
 from oakbench.errors import suggestion, unknown
 from oakbench.fixtures.edits import Edit
+from oakbench.fixtures.history import HistoryRecipe
 from oakbench.fixtures.recipe import Fixture
 from oakbench.scenarios.order import check_order
 from oakbench.scenarios.steps import (
+    ANY_KIND,
     MAIN,
     TOTAL,
     AgentStep,
@@ -23,6 +25,8 @@ from oakbench.scenarios.steps import (
     EditStep,
     Ending,
     ExecStep,
+    Expectation,
+    KindCommands,
     OperationStep,
     ParallelStep,
     Purge,
@@ -37,6 +41,8 @@ from oakbench.scenarios.steps import (
 )
 
 _STEP_TYPES = ("operation", "edit", "exec", "check", "service", "parallel", "agent", "pipeline")
+_HISTORY_FILE_BYTES = range(200, 40_001)
+_FACT_PLACEHOLDERS = ("id", "parent", "base", "branch", "path", "text", "commits", "files")
 _PARALLEL_PLACEHOLDERS = ("worker", "attempt")
 _PARALLEL_KEYS = {"operation", "edit", "exec", "name", "path", "text", "limit", "expected_returncodes"}
 _REFERENCE_KEYS = {"operation", "edit", "exec", "path", "text", "limit", "branch", "snapshot"}
@@ -51,6 +57,7 @@ class KnownNames:
     capturable_metrics: Collection[str]
     metadata: Collection[str]
     servers: Collection[str]
+    kinds: Collection[str]
 
 
 def load_scenarios(folders: DataFolders, names: KnownNames) -> dict[str, dict[str, Scenario]]:
@@ -70,14 +77,30 @@ def load_scenarios(folders: DataFolders, names: KnownNames) -> dict[str, dict[st
 def _scenario(name: str, lane: str, entry: Mapping[str, Any], place: Place, names: KnownNames) -> Scenario:
     placed = _steps(entry["steps"], place.at("steps"), names)
     steps = tuple(step for step, _ in placed)
-    scenario = Scenario(name, lane, entry["description"], Fixture(**entry["fixture"]), steps, entry, place)
+    start = HistoryRecipe if "store" in entry["fixture"] else Fixture
+    required = {key: entry["fixture"][key] for key in ("version", "content", "files", "file_bytes")}
+    fixture = with_sizes(start(**required), entry["fixture"], place.at("fixture"))
+    scenario = Scenario(name, lane, entry["description"], fixture, steps, entry, place)
     totals = [Total(key, tuple(parts)) for key, parts in entry.get("totals", {}).items()]
     if ending := entry.get("ending"):
         totals.append(Total(TOTAL, tuple(scenario.row_names)))
         ending = Ending(tuple(ending["changed"]), ending.get("in", MAIN))
     scenario = replace(scenario, totals=tuple(totals), ending=ending)
     check_order(scenario, placed)
-    return scenario
+    return replace(scenario, last_step=scenario.recorded_steps[-1].name)
+
+
+def with_sizes(fixture: Fixture, sizes: Mapping[str, Any], place: Place) -> Fixture:
+    """Return the fixture with these keys set, or raise InputError if it could not be built."""
+    if extra := sorted(sizes.keys() - {each.name for each in fields(fixture)}):
+        raise place.error(f"`{extra[0]}` shapes a history, so the fixture needs a `store`", extra[0])
+    sized = replace(fixture, **sizes)
+    if isinstance(sized, HistoryRecipe):
+        if sized.binary or not sized.files or sized.file_bytes not in _HISTORY_FILE_BYTES:
+            raise place.error("a history needs at least one text file, with `file_bytes` from 200 to 40,000")
+        if sized.moved_files > sized.files:
+            raise place.error("`moved_files` cannot be more than `files`")
+    return sized
 
 
 def _steps(entries: list[dict[str, Any]], place: Place, names: KnownNames) -> list[tuple[Step, Place]]:
@@ -90,8 +113,8 @@ def _steps(entries: list[dict[str, Any]], place: Place, names: KnownNames) -> li
                 raise here.error("a check must follow the recorded step that it proves")
             if isinstance(last, AgentStep):
                 raise here.error("a check would run an agent's code unconfined; list it under `validators`")
-            command = placeholders.command(entry["check"], MACHINE_PATHS, here.at("check"))
-            check = Check(command, tuple(entry.get("expected_returncodes", (0,))))
+            commands = _kind_commands(entry["check"], MACHINE_PATHS, here.at("check"), names)
+            check = Check(commands, tuple(entry.get("expected_returncodes", (0,))))
             placed[-1] = replace(last, checks=(*last.checks, check)), placed[-1][1]
         else:
             placed.append((_step(entry, here, names), here))
@@ -105,9 +128,13 @@ def _step(entry: Mapping[str, Any], place: Place, names: KnownNames, extra: Coll
             "checkout" if key == "in" else key: tuple(value) if isinstance(value, list) else value
             for key, value in entry.items()
         }
+        options["expect"] = _expectation(entry, place, names)
         if "path" in entry:
             options["path"] = _path(entry["path"], place.at("path"), names, extra)
-        return replace(_operation(entry["operation"], place.at("operation"), names), **options)
+        step = replace(_operation(entry["operation"], place.at("operation"), names), **options)
+        if step.oracle == "same_output":
+            return replace(step, expect=replace(step.expect, same_output=True))
+        return step
     if "exec" in entry:
         return _exec(entry, place, names, extra)
     if "service" in entry:
@@ -147,6 +174,8 @@ def _parallel(entry: Mapping[str, Any], place: Place, names: KnownNames) -> Para
         here = place.at("parallel", index)
         if forbidden := sorted(inner.keys() - _PARALLEL_KEYS):
             raise here.error(f"`{forbidden[0]}` cannot stand inside a parallel step", forbidden[0])
+        if isinstance(inner.get("exec"), dict):
+            raise here.error("inside a parallel step, an exec has one command for every kind", "exec")
         step = _step(inner, here, names, _PARALLEL_PLACEHOLDERS)
         assert isinstance(step, OperationStep | ExecStep | EditStep)
         steps.append(step)
@@ -197,7 +226,7 @@ def _reference_step(
         raise place.error(f"`{forbidden[0]}` cannot stand in a reference solution", forbidden[0])
     if "exec" in entry:
         command = placeholders.argv(entry["exec"], ("python",), place.at("exec"))
-        return ExecStep("exec", command, (0,), True, {})
+        return ExecStep("exec", {ANY_KIND: command}, (0,), True, {})
     if forbidden := sorted(entry.get("edit", {}).keys() - {"write", "remove"}):
         raise place.at("edit").error(
             "in a reference solution, an edit can only `write` and `remove`", forbidden[0]
@@ -208,7 +237,7 @@ def _reference_step(
 
 
 def _exec(entry: Mapping[str, Any], place: Place, names: KnownNames, extra: Collection[str]) -> ExecStep:
-    if entry["name"] in names.contract.operations:
+    if entry.get("name") in names.contract.operations:
         raise place.at("name").error(
             f"{entry['name']!r} is an operation of the contract; choose another name"
         )
@@ -218,11 +247,37 @@ def _exec(entry: Mapping[str, Any], place: Place, names: KnownNames, extra: Coll
             problem = unknown("metric of your own", metric, names.capturable_metrics)
             raise place.at("capture").error(f"{problem}; declare it in config/metrics.toml", metric)
         capture[metric] = placeholders.pattern(text, place.at("capture", metric))
-    command = placeholders.argv(entry["exec"], (*MACHINE_PATHS, *extra), place.at("exec"))
-    codes = tuple(entry.get("expected_returncodes", (0,)))
+    expect = _expectation(entry, place, names)
     return ExecStep(
-        entry["name"], command, codes, entry.get("changes_tree", False), capture, (), entry.get("in", MAIN)
+        name=entry.get("name", "exec"),
+        commands=_kind_commands(entry["exec"], (*MACHINE_PATHS, *extra), place.at("exec"), names),
+        expected_returncodes=tuple(entry.get("expected_returncodes", (0,))),
+        changes_tree=entry.get("changes_tree", "tree" in expect.oracles),
+        capture=capture,
+        checkout=entry.get("in", MAIN),
+        record=entry.get("record", True),
+        undo=entry.get("undo", False),
+        expect=expect,
     )
+
+
+def _kind_commands(entry: Any, allowed: Collection[str], place: Place, names: KnownNames) -> KindCommands:
+    if not isinstance(entry, dict):
+        return {ANY_KIND: placeholders.argv(entry, allowed, place)}
+    for kind in entry.keys() - names.kinds:
+        raise place.error(unknown("subject kind", kind, names.kinds), kind)
+    return {kind: placeholders.argv(words, allowed, place.at(kind)) for kind, words in entry.items()}
+
+
+def _expectation(entry: Mapping[str, Any], place: Place, names: KnownNames) -> Expectation:
+    given, place = entry.get("expect", {}), place.at("expect")
+    edit = _edit(given, place, names, ())
+    prints, never_prints = (
+        placeholders.command(given.get(key, ()), _FACT_PLACEHOLDERS, place.at(key))
+        for key in ("prints", "never_prints")
+    )
+    same_output = given.get("same_output", False)
+    return Expectation(given.get("snapshot"), edit.write, edit.remove, prints, never_prints, same_output)
 
 
 def _path(text: str, place: Place, names: KnownNames, extra: Collection[str]) -> str:
@@ -249,6 +304,7 @@ def _edit(entry: Mapping[str, Any], place: Place, names: KnownNames, extra: Coll
         modify_percent=0 if isinstance(modify, int) else _percent(modify),
         add=entry.get("add", 0),
         delete=entry.get("delete", 0),
+        untracked=entry.get("untracked", 0),
         write={path(name, "write"): text for name, text in entry.get("write", {}).items()},
         remove=tuple(path(name, "remove") for name in entry.get("remove", ())),
         replace=entry.get("replace", {}),

@@ -3,16 +3,22 @@
 It rejects a step whose result no oracle could check, such as one on which correct subjects disagree.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from oakbench.documents.loading import Place
 from oakbench.errors import unknown
 from oakbench.fixtures.edits import Edit
+from oakbench.fixtures.history import HistoryRecipe
 from oakbench.scenarios.steps import (
     CLONES,
+    GENERAL,
+    HISTORY_WRITES,
+    IMPORTED_MARKS,
+    IMPORTED_READS,
     MAIN,
     MAKES_CHECKOUT,
+    NEEDS_IMPORT,
     READS,
     UNPROVED,
     USES_SERVER,
@@ -32,16 +38,31 @@ _OR_FAIL = "or declare the expected_returncodes of its failure"
 _LOGS = ("log", "path_log", "search")
 _REQUIRED_KEYS = {
     **dict.fromkeys(MAKES_CHECKOUT, ("into",)),
-    **dict.fromkeys(("path_log", "file"), ("path",)),
+    **dict.fromkeys(("path_log", "file", "rename"), ("path",)),
+    **dict.fromkeys(("checkout", "containing"), ("snapshot",)),
     **dict.fromkeys(("search", "grep"), ("text",)),
     "show": ("snapshot",),
     "revert": ("snapshot", "path"),
 }
 _ORACLES_BY_KEY = {"into": MAKES_CHECKOUT, "mark": {"snapshot"}, "pipe": READS}
-_NO_SNAPSHOT_NEEDED = {"version", "init", "snapshot", "status", "untouched", "file", "grep"}
-_NO_UNSAVED_EDITS = {"switch", "revert", "push", "pull", "conflict"}
+_ORACLES_BY_KEY |= {"base": GENERAL | {"range_diff", "path_diff"}}
+_CHOSEN_IN_IMPORTS = ("path", "text")
+_ALLOWED_WHEN_BARE = IMPORTED_READS | GENERAL - {"tree"} | {"version", "untouched", "verify", "gc", "fetch"}
+_ALLOWED_WHEN_BARE |= {"full_clone", "shallow_clone", "delete_branches"}
+_MOVES_THE_HEAD = {"snapshot", "revert", "switch", "branch", "rename", "tree"}
+_NO_SNAPSHOT_NEEDED = {
+    "version",
+    "init",
+    "snapshot",
+    "status",
+    "untouched",
+    "file",
+    "grep",
+    "ignored",
+} | GENERAL
+_NO_UNSAVED_EDITS = {"switch", "revert", "push", "pull", "conflict", "rename"} | HISTORY_WRITES
 _ALLOWED_WHEN_LAZY = {"file", "grep", "snapshot", "untouched"}
-_ALLOWED_IN_PARALLEL = READS - {"show"} | {"version", "snapshot", "push", "untouched"}
+_ALLOWED_IN_PARALLEL = READS - {"show"} - NEEDS_IMPORT | {"version", "snapshot", "push", "untouched"}
 
 
 @dataclass(slots=True)
@@ -57,7 +78,9 @@ class _OrderChecker:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario = scenario
         self._checkouts = {MAIN: _CheckoutState()}
-        self._served = self._pushed = False
+        self._served = self._pushed = self._head_moved = False
+        if scenario.imported:
+            self._checkouts[MAIN] = _CheckoutState({"init", "snapshot"}, marks=set(IMPORTED_MARKS))
 
     def checkout(self, name: str, place: Place) -> _CheckoutState:
         if name not in self._checkouts:
@@ -65,6 +88,7 @@ class _OrderChecker:
         return self._checkouts[name]
 
     def check_step(self, step: Step, place: Place) -> None:
+        self._check_start(step, place)
         if isinstance(step, ServiceStep):
             if self._served:
                 raise place.error("a trial has one server; remove this step")
@@ -78,8 +102,12 @@ class _OrderChecker:
                 raise place.error("a lazy checkout lacks some files, so an edit in it can only `write`")
             state.dirty = step.history is None or state.dirty
         elif isinstance(step, ExecStep):
-            if step.changes_tree and not step.checks:
-                raise place.error("a step that changes the tree needs a `check` step after it, as its proof")
+            if step.changes_tree and step.record and not (step.checks or "tree" in step.expect.oracles):
+                raise place.error(
+                    "a step that changes the tree needs a `check` step after it, or an `expect`, as its proof"
+                )
+            self._check_expectation(step, state, place)
+            self._head_moved |= step.changes_tree and not step.undo
         elif isinstance(step, ParallelStep):
             self._check_parallel(step, place)
         elif isinstance(step, AgentStep):
@@ -87,7 +115,8 @@ class _OrderChecker:
                 raise place.error("a goal is judged on every file, so its fixture can have no `ignored` ones")
             _check_agent(step, state, place)
         else:
-            _check_keys(step, place)
+            _check_keys(step, place, _CHOSEN_IN_IMPORTS if self._scenario.imported else ())
+            self._check_expectation(step, state, place)
             if step.oracle == UNPROVED and (step.record or not self._scenario.has(AgentStep)):
                 raise place.error(
                     f"{step.operation} has no oracle, so it can only be an agent step's set-up "
@@ -95,7 +124,52 @@ class _OrderChecker:
                 )
             if 0 in (step.expected_returncodes or (0,)):
                 self._check_prerequisites(step, state, place)
-                self._update_state(step, state, place)
+                if not step.undo:
+                    self._update_state(step, state, place)
+
+    def _check_start(self, step: Step, place: Place) -> None:
+        """Check a step against what its trial starts from: bare files, or an imported repository."""
+        fixture, oracle = self._scenario.fixture, step.oracle if isinstance(step, OperationStep) else None
+        if not isinstance(fixture, HistoryRecipe):
+            if oracle in NEEDS_IMPORT:
+                raise place.error("its oracle needs an imported history; give the fixture a `store`")
+            return
+        builds_history = isinstance(step, EditStep) and step.history
+        if oracle == "init" or builds_history or isinstance(step, ServiceStep | AgentStep):
+            raise place.error(
+                "the fixture has a `store`, so its history is imported; this step needs one without"
+            )
+        if fixture.bare and oracle not in _ALLOWED_WHEN_BARE and not isinstance(step, ExecStep):
+            raise place.error("a bare repository has no working files for this step")
+        if oracle in IMPORTED_READS | NEEDS_IMPORT and self._head_moved:
+            raise place.error(
+                "its oracle knows the history as it was imported; put it first, or give the steps that "
+                "change the history `undo: true`"
+            )
+        if isinstance(step, OperationStep) and oracle in HISTORY_WRITES and not step.undo:
+            raise place.error(f"no oracle follows the history past {step.operation}; give it `undo: true`")
+        if oracle == "fetch" and fixture.store != "cloned":
+            raise place.error("a fetch needs a fixture with `store: cloned`")
+        if isinstance(step, ParallelStep) and any(each.oracle in IMPORTED_READS for each in step.operations):
+            raise place.error("a log of an imported history cannot be judged in a race")
+
+    def _check_expectation(self, step: OperationStep | ExecStep, state: _CheckoutState, place: Place) -> None:
+        given = step.expect.oracles
+        if (
+            isinstance(step, OperationStep)
+            and step.oracle in GENERAL
+            and step.record
+            and step.oracle not in given
+        ):
+            keys = "`snapshot`, `write` or `remove`" if step.oracle == "tree" else "`prints`"
+            raise place.error(f"the proof of {step.operation} is its `expect`; give that {keys}")
+        if "tree" in given and not step.changes_tree:
+            raise place.at("expect").error("this step may not change the files, so it can expect only output")
+        _check_mark(step.expect.snapshot, state, place.at("expect"))
+        if step.undo and not (step.record and self._scenario.can_rewind):
+            raise place.error(
+                "`undo` needs a recorded step, in a scenario with one checkout and no server", "undo"
+            )
 
     def _check_prerequisites(self, step: OperationStep, state: _CheckoutState, place: Place) -> None:
         oracle = step.oracle
@@ -121,6 +195,7 @@ class _OrderChecker:
             problem = unknown("branch", step.branch, state.branches)
             raise place.error(f"no earlier step creates this branch: {problem}")
         _check_mark(step.snapshot, state, place)
+        _check_mark(step.base, state, place)
 
     def _update_state(self, step: OperationStep, state: _CheckoutState, place: Place) -> None:
         if step.into:
@@ -134,7 +209,8 @@ class _OrderChecker:
             raise place.error("the first snapshot has no parent, so it cannot be marked", "mark")
         state.marks.update(filter(None, [step.mark]))
         state.done.add(step.oracle)
-        state.dirty = state.dirty and step.oracle not in ("snapshot", "restore")
+        state.dirty = state.dirty and step.oracle not in ("snapshot", "restore", "stash", "clean", "tree")
+        self._head_moved |= step.oracle in _MOVES_THE_HEAD
         self._pushed |= step.oracle == "push"
 
     def _check_parallel(self, step: ParallelStep, place: Place) -> None:
@@ -201,9 +277,9 @@ def _check_agent(step: AgentStep, state: _CheckoutState, place: Place) -> None:
             _check_mark(inner.snapshot, state, at)
 
 
-def _check_keys(step: OperationStep, place: Place) -> None:
+def _check_keys(step: OperationStep, place: Place, optional: Collection[str] = ()) -> None:
     for key in (*_REQUIRED_KEYS.get(step.oracle, ()), *step.needs):
-        if getattr(step, key) is None:
+        if getattr(step, key) is None and (key not in optional or key in step.needs):
             raise place.error(f"{step.operation} needs the key `{key}`")
     for key, oracles in _ORACLES_BY_KEY.items():
         if getattr(step, key) and step.oracle not in oracles:
@@ -228,7 +304,7 @@ def check_order(scenario: Scenario, placed: Sequence[tuple[Step, Place]]) -> Non
     if not names:
         raise scenario.place.at("steps").error("no step is recorded; add an operation or an exec step")
     last, place = placed[-1]
-    if isinstance(last, OperationStep) and not last.record:
+    if isinstance(last, OperationStep | ExecStep) and not last.record:
         raise place.error("set-up comes after the last recorded step; remove it")
     for total in scenario.totals:
         place = scenario.place.at("totals", total.name)

@@ -94,8 +94,6 @@ def time_calls(
         outcome.end("failed", checkout.portable(str(error)))
         return []
     outcome.add_costs(results, os.fsencode(checkout.work.parent))
-    for command, result in zip(commands, results, strict=False):
-        charge_tokens(outcome, checkout, command, values, result)
     last = results[-1]
     if last.timed_out or last.returncode not in expected:
         wanted = "" if expected == (0,) else f" (expected {' or '.join(map(str, expected))})"

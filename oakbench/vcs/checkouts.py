@@ -1,9 +1,10 @@
 """The settings of a trial, its checkouts with their oracles, and its server."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oakbench.environment import Launcher
 from oakbench.execution import Daemons
@@ -11,13 +12,18 @@ from oakbench.execution.counters import CountingTool
 from oakbench.runner.outcome import Outcome
 from oakbench.runner.workdir import TrialFolders
 from oakbench.scenarios.lanes import Profile
-from oakbench.scenarios.steps import CLONES, MAIN, AgentStep, OperationStep, Scenario
+from oakbench.scenarios.steps import CLONES, MAIN, UPSTREAM_FOLDER, AgentStep, OperationStep, Scenario
 from oakbench.subject_kinds import CommandSpec, ServerSpec
 from oakbench.subjects.checkout import Checkout
 from oakbench.subjects.discovery import Build
+from oakbench.vcs.checkpoint import Checkpoint
 from oakbench.vcs.oracles.checkout_oracle import CheckoutOracle
 from oakbench.vcs.oracles.remote_oracle import RemoteOracle
 from oakbench.vcs.server import Server, serving
+
+if TYPE_CHECKING:
+    from oakbench.vcs.oracles.imported_oracle import ImportedOracle
+    from oakbench.vcs.repositories.library import PreparedRepository
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +40,9 @@ class Trial:
     """The metrics that its rows hold."""
     run_agent_step: "Callable[[AgentStep, Trial, TrialCheckouts], Outcome] | None" = None
     """Carries out the scenario's agent step, if it has one."""
+    prepared: "PreparedRepository | None" = None
+    """The repository that it starts from, if its scenario's history is imported."""
+    repeats: int = 1
 
 
 class TrialCheckouts:
@@ -45,7 +54,7 @@ class TrialCheckouts:
         if build.kind.name not in build.kind.tools:  # as for chg, which must find the real hg
             launcher = Launcher.write(folders.root / "path.bin", build.kind.name, build.program)
         main = Checkout(
-            kind=build.kind,
+            kind=trial.prepared.repository.trusting(build.kind) if trial.prepared else build.kind,
             program=build.program,
             variables=build.subject.env,
             work=folders.root / MAIN,
@@ -56,13 +65,53 @@ class TrialCheckouts:
             launcher=launcher,
         )
         main.make_folders()
-        fixture.write(main.work)
-        if fixture.ignored and build.kind.ignore_rules:
-            fixture.write_ignored(main.work, build.kind.ignore_rules)
         self.checkout_oracles: dict[str, CheckoutOracle] = {}
-        self._add_oracle(MAIN, main)
+        self.imported_oracle: ImportedOracle | None = None
+        self._checkpoint = Checkpoint(folders.root, ("home", "path.bin"), folders.scratch / "saved~")
+        self._store_has_changed = False
+        if trial.prepared:
+            self._copy_repository(main, trial.prepared)
+        else:
+            fixture.write(main.work)
+            if fixture.ignored and build.kind.ignore_rules:
+                fixture.write_ignored(main.work, build.kind.ignore_rules)
+            self._add_oracle(MAIN, main)
         self.server: Server | None = None
         self.remote_oracle = RemoteOracle(main, folders.scratch / "server.clone", fixture)
+
+    def _copy_repository(self, main: Checkout, prepared: "PreparedRepository") -> None:
+        from oakbench.vcs.oracles.imported_oracle import ImportedOracle  # libgit2 is slow to load
+
+        self._checkpoint.copy_in(prepared.repository.work, MAIN)
+        if prepared.upstream:
+            self._checkpoint.copy_in(prepared.upstream.work, UPSTREAM_FOLDER)
+        bare = prepared.fixture.bare
+        if not bare and (main.kind.daemons or not main.kind.trusts_mtime):
+            main.query("refresh")  # the copies have new inodes, which the first command would pay for
+            self._checkpoint.move_here()
+        oracle = self._add_oracle(MAIN, main)
+        self.imported_oracle = ImportedOracle(
+            oracle, prepared.repository, prepared.upstream, bare, self.scratch
+        )
+
+    def checkpoint_here(self) -> Checkpoint:
+        """Save the trial's present state, and return the checkpoint that can restore it."""
+        self._note_changes(self._checkpoint.move_here())
+        return self._checkpoint
+
+    def holds_only_the_import(self) -> bool:
+        """Whether the store is still, byte for byte, the import that was verified when it was cached."""
+        if not self.imported_oracle or len(self.checkout_oracles) > 1:
+            return False
+        self._note_changes(self._checkpoint.changes())
+        return not self._store_has_changed
+
+    def _note_changes(self, paths: Iterable[str]) -> None:
+        kind = self._trial.build.kind
+        stored = (path.partition("/")[2] for path in paths)
+        self._store_has_changed |= any(
+            path.partition("/")[0] in kind.metadata and path not in kind.file_cache for path in stored
+        )
 
     @property
     def scratch(self) -> Path:

@@ -1,4 +1,4 @@
-"""Implements --repo, which runs a scenario on the files of the user's repository without changing it."""
+"""Implements --repo, which runs a scenario on the user's repository without changing it."""
 
 import hashlib
 import json
@@ -7,15 +7,30 @@ import weakref
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oakbench.catalog import Catalog
 from oakbench.documents.files import remove_tree
 from oakbench.errors import InputError
-from oakbench.fixtures.project import Project, project
+from oakbench.fixtures.history import HistoryRecipe
+from oakbench.fixtures.project import ImportedTree, Project, project
+from oakbench.fixtures.recipe import Fixture
 from oakbench.runner.plan import variant_name
-from oakbench.scenarios.steps import Scenario
+from oakbench.scenarios.steps import (
+    IMPORTED_READS,
+    AgentStep,
+    EditStep,
+    OperationStep,
+    ParallelStep,
+    Scenario,
+    ServiceStep,
+    Step,
+)
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.subjects.discovery import released_program
+
+if TYPE_CHECKING:
+    from oakbench.vcs.repositories.source import SourceHistory
 
 _EXPORT_TIMEOUT_S = 3600
 
@@ -65,23 +80,58 @@ class ExportedRevision:
         )
 
 
-def on_project(scenarios: Iterable[Scenario], fixture: Project) -> dict[str, Scenario]:
-    """Return the scenarios with the user's project as their fixture.
+def on_history(scenario: Scenario) -> Scenario | None:
+    """Return the scenario as it runs on an imported history, or None if it needs a repository of its own making.
 
-    Each name includes a digest of the files and the seed, so that rows from different inputs are never
+    It does if it times the first snapshot, builds or reads its own history, or publishes it to a server.
+    """
+    if scenario.imported:
+        return scenario
+    operations = [each for step in scenario.steps for each in _operations_of(step)]
+    first = next((step for step in operations if step.oracle == "snapshot"), None)
+    if first is None or first.record or any(step.record for step in operations if step.oracle == "init"):
+        return None
+    builds_history = any(isinstance(step, EditStep) and step.history for step in scenario.steps)
+    if builds_history or scenario.has(ServiceStep) or scenario.has(AgentStep):
+        return None
+    if any(step.oracle in IMPORTED_READS for step in operations):
+        return None
+    # The import takes the place of the first snapshot, which is needed only to store earlier edits.
+    edited = any(isinstance(step, EditStep) for step in scenario.steps[: scenario.steps.index(first)])
+    replaced = [step for step in operations if step.oracle == "init" or (step is first and not edited)]
+    steps = tuple(step for step in scenario.steps if not any(step is each for each in replaced))
+    return replace(scenario, steps=steps, fixture=HistoryRecipe(**scenario.fixture.recipe()))
+
+
+def _operations_of(step: Step) -> list[OperationStep]:
+    if isinstance(step, ParallelStep):
+        return step.operations
+    return [step] if isinstance(step, OperationStep) else []
+
+
+def on_project(
+    scenarios: Iterable[Scenario], tree: Project | None, history: "SourceHistory | None", seed: int
+) -> dict[str, Scenario]:
+    """Return the scenarios with the user's history as their fixture, or else with the user's files.
+
+    Each name includes a digest of the input and the seed, so that rows from different inputs are never
     pooled.
     """
-    inputs = [
-        fixture.facts[key] for key in ("revision", "seed", "excluded", "lfs_files") if key in fixture.facts
-    ]
-    digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:10]
     variants = {}
     for scenario in scenarios:
-        if scenario.fixture.binary or scenario.workers:
-            raise InputError(
-                f"--repo cannot run {scenario.name}, which needs binaries or workers; choose another"
-            )
-        own = replace(fixture, version=scenario.fixture.version, commits=scenario.fixture.commits)
+        if scenario.fixture.binary:
+            raise InputError(f"--repo cannot run {scenario.name}, which needs binaries; choose another")
+        fixture: Fixture
+        if history and scenario.imported:
+            fixture = ImportedTree.of(scenario.fixture, history.choices.editable, history.choices.facts, seed)
+            inputs = [history.head, seed, history.branches, history.tags]
+        else:
+            assert tree is not None
+            fixture = replace(tree, version=scenario.fixture.version, commits=scenario.fixture.commits)
+            inputs = [
+                tree.facts[key] for key in ("revision", "seed", "excluded", "lfs_files") if key in tree.facts
+            ]
+        digest = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:10]
         name = variant_name(scenario.name, digest)
-        variants[name] = replace(scenario, name=name, fixture=own)
+        variants[name] = replace(scenario, name=name, fixture=fixture)
     return variants

@@ -22,7 +22,7 @@ from oakbench.execution.untimed import flush_writes
 from oakbench.fixtures.edits import Edit
 from oakbench.fixtures.recipe import Fixture
 from oakbench.runner.outcome import Outcome
-from oakbench.scenarios.steps import READS, EditStep, ExecStep, OperationStep, ParallelStep
+from oakbench.scenarios.steps import ANY_KIND, READS, EditStep, ExecStep, OperationStep, ParallelStep
 from oakbench.subject_kinds import CommandSpec
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.vcs.calls import charge_tokens, charging_server, step_values
@@ -92,7 +92,9 @@ class RaceWorker:
             list(Edit(write=texts).apply(self.fixture, self.checkout.work, 0))
             attempt.files |= {path: text.encode() for path, text in texts.items()}
         elif isinstance(step, ExecStep):
-            self._run_with_retries([step.command], numbers, step.expected_returncodes, attempt, clock)
+            self._run_with_retries(
+                [step.commands[ANY_KIND]], numbers, step.expected_returncodes, attempt, clock
+            )
         else:
             spec = self.command_specs[step.operation]
             step = replace(step, path=step.path and placeholders.fill(step.path, numbers))
@@ -226,7 +228,7 @@ class Race:
             if isinstance(inner, OperationStep):
                 yield from self._command_specs[inner.operation].commands
             elif isinstance(inner, ExecStep):
-                yield inner.command
+                yield inner.commands[ANY_KIND]
 
     def settle(self, outcome: Outcome) -> None:
         """Classify every attempt, and add the counts to the outcome.

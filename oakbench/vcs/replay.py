@@ -33,6 +33,7 @@ from oakbench.scenarios.steps import (
     RecordedStep,
     Scenario,
     ServiceStep,
+    command_for,
 )
 from oakbench.subject_kinds import SubjectKind
 from oakbench.subjects import Subject, find_subject
@@ -246,7 +247,12 @@ class _ScriptSteps:
             if isinstance(step, EditStep):
                 yield from self._edit(step)
             elif isinstance(step, ExecStep):
-                yield from self._timed(step, [step.command], step.expected_returncodes, {})
+                yield from self._timed(
+                    step,
+                    [command_for(step.commands, self._trial.kind.name) or ()],
+                    step.expected_returncodes,
+                    {},
+                )
             else:
                 yield from self._operation(step)
 
@@ -337,7 +343,12 @@ class _ScriptSteps:
         yield f"\nstep {_quoted(printable(title))}"
         yield from _call_lines("timed", commands, expected, values)
         for check in step.checks:
-            yield from _call_lines("untimed", (check.command,), check.expected_returncodes, {})
+            yield from _call_lines(
+                "untimed",
+                (command_for(check.commands, self._trial.kind.name) or (),),
+                check.expected_returncodes,
+                {},
+            )
 
 
 def _call_lines(

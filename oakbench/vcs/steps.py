@@ -1,7 +1,7 @@
 """Runs a scenario's steps for one subject in a new work directory, and sums their rows into totals."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -9,7 +9,7 @@ from oakbench.errors import InputError, LaunchError
 from oakbench.execution.untimed import sleep_past_second
 from oakbench.rows import FAILURE_STATUSES
 from oakbench.runner.outcome import SUMMED, Outcome
-from oakbench.runner.setup import Steps
+from oakbench.runner.setup import Steps, Turn
 from oakbench.runner.workdir import TrialFolders
 from oakbench.scenarios.steps import (
     MAIN,
@@ -23,6 +23,7 @@ from oakbench.scenarios.steps import (
     ServiceStep,
     Step,
     Total,
+    command_for,
     is_recorded,
 )
 from oakbench.subject_kinds import CommandSpec, Probe
@@ -60,9 +61,18 @@ def skipped_trial(scenario: Scenario, reason: str) -> list[Outcome]:
 
 
 def run_steps(trial: Trial, folders: TrialFolders) -> Steps:
-    """Run the steps and return an outcome for each row. Yields before each, so that trials can take turns."""
+    """Run the steps and return an outcome for each row. Yields around timed calls, so that trials can take turns."""
     with contextlib.ExitStack() as stack:
-        outcomes = yield from _TrialSteps(trial, TrialCheckouts(trial, folders, stack)).run()
+        try:
+            checkouts = TrialCheckouts(trial, folders, stack)
+        except (CommandError, OracleFailure) as error:
+            first, *others = trial.scenario.row_names
+            skipped = (Outcome(name, "skipped", f"prerequisite_failed:{first}") for name in others)
+            return [
+                Outcome(first, "failed", f"set-up: in a copy of the imported repository, {error}"),
+                *skipped,
+            ]
+        outcomes = yield from _TrialSteps(trial, checkouts).run()
     for outcome in outcomes:
         outcome.oracle_depth = ("deferred" if trial.deferred else "full") if outcome.oracle else None
     return outcomes
@@ -82,15 +92,14 @@ class _TrialSteps:
         recorded, outcomes = self._scenario.recorded_steps, self._outcomes
         explained = False
         try:
-            for step in self._scenario.steps:
+            for number, step in enumerate(self._scenario.steps):
                 if len(outcomes) == len(recorded):
                     break
-                yield
                 done = len(outcomes)
                 if not done:
                     self._start_files = self._main.truth.head.stored
                 try:
-                    self._run_step(step)
+                    yield from self._run_step(step, number)
                 except MissingQueryError as error:
                     del outcomes[done:]  # it may have been timed, and cannot be proved
                     raise SkipRestOfTrial(error.skip_reason) from error
@@ -103,16 +112,24 @@ class _TrialSteps:
             # The row that stopped the trial explains whatever is wrong with the store from then on.
             explained = str(stop).startswith("prerequisite_failed:") and not self._trial.deferred
         if not explained and not self._scenario.has(AgentStep):
-            yield
             self._check_retention()
         return outcomes + self._totals()
 
     def _check_retention(self) -> None:
         """Make a row invalid if what the trial stored does not come back from its own store."""
         rows = {outcome.name: outcome for outcome in self._outcomes if outcome.status == "ok"}
-        if not rows:
+        if not rows or self._checkouts.holds_only_the_import():
             return
         last = list(rows.values())[-1]
+        if imported := self._checkouts.imported_oracle:
+            try:
+                with self._main.asking() as copy:
+                    imported.require_history_kept(copy)
+            except (CommandError, OracleFailure) as error:
+                if not any(
+                    isinstance(s, ExecStep | OperationStep) and s.changes_tree for s in self._scenario.steps
+                ):
+                    last.end("invalid", f"at the end of the trial, {error}")
         race = bool(self._scenario.workers)
         # A race moves branches, and so may an operation that went wrong.
         check_branches = not race and not any(
@@ -146,26 +163,30 @@ class _TrialSteps:
                 totals[-1].end("invalid", str(failure))
         return totals
 
-    def _run_step(self, step: Step) -> None:
+    def _run_step(self, step: Step, number: int) -> Generator[Turn | None, None, None]:
         if isinstance(step, ServiceStep):
             self._serve(step)
         elif isinstance(step, EditStep):
             self._edit(step)
-        elif isinstance(step, ExecStep):
-            self._step_runner.execute(step)
         elif isinstance(step, ParallelStep):
-            self._race(step)
+            yield from self._race(step, number)
         elif isinstance(step, AgentStep):
             assert self._trial.run_agent_step is not None
             self._outcomes.append(self._trial.run_agent_step(step, self._trial, self._checkouts))
-        elif (command_spec := self._command_spec(step)) is not None:
-            if step.settle and self._trial.profile.settle:
+        elif isinstance(step, OperationStep) and step.left_out:
+            next(self._step_runner.serial)
+        else:
+            if isinstance(step, OperationStep) and self._trial.prepared:
+                step = self._trial.prepared.completed(step)
+            if (command_spec := self._command_spec(step)) is None:
+                return
+            if isinstance(step, OperationStep) and step.settle and self._trial.profile.settle:
                 oracle = self._checkouts.checkout_oracles[step.checkout]
                 sleep_past_second(oracle.changed_at)
                 oracle.checkout.query("refresh")
             if not step.record:
                 self._step_runner.set_up(step, command_spec)
-            elif self._step_runner.operate(step, command_spec).status != "ok":
+            elif (yield from self._step_runner.record(step, command_spec, number)).status != "ok":
                 self._skip_dependents(step, f"prerequisite_failed:{step.name}")
 
     def _serve(self, step: ServiceStep) -> None:
@@ -179,15 +200,23 @@ class _TrialSteps:
     def _unmet(self, probes: Iterable[Probe]) -> str | None:
         return (why := self._main.checkout.first_failed_probe(probes)) and f"not_installed: {why}"
 
-    def _spec_or_reason(self, step: OperationStep) -> CommandSpec | str:
+    def _spec_or_reason(self, step: OperationStep | ExecStep) -> CommandSpec | str:
         """Return the step's commands, or the reason why it must be skipped."""
-        command_spec = self._build.kind.command_spec(step.operation, self._trial.track, self._build.version)
+        kind, prepared = self._build.kind, self._trial.prepared
+        if not all(command_for(check.commands, kind.name) for check in step.checks):
+            return f"capability_gap:{kind.name}:the check of {step.name}"
+        if isinstance(step, ExecStep):
+            command = command_for(step.commands, kind.name)
+            return CommandSpec.of(command) if command else f"capability_gap:{kind.name}:{step.name}"
+        command_spec = kind.command_spec(step.operation, self._trial.track, self._build.version)
         if command_spec is None:
-            return f"capability_gap:{self._build.kind.name}:{step.operation}"
+            return f"capability_gap:{kind.name}:{step.operation}"
+        if prepared and (reason := prepared.skip_reason(step, self._build, self._main.marks)):
+            return reason
         lost = self._lost_branches.get(step.branch) if step.oracle == "switch" else None
         return lost or self._unmet(command_spec.requires) or command_spec
 
-    def _command_spec(self, step: OperationStep) -> CommandSpec | None:
+    def _command_spec(self, step: OperationStep | ExecStep) -> CommandSpec | None:
         """Return the step's commands, or record a skip and return None."""
         if isinstance(found := self._spec_or_reason(step), CommandSpec):
             return found
@@ -201,11 +230,16 @@ class _TrialSteps:
             return found
         raise SkipRestOfTrial(found)
 
-    def _skip_dependents(self, step: OperationStep, reason: str) -> None:
-        """Handle an operation that did not do its work: skip whatever depends on it."""
-        if step.oracle in PREREQUISITES:
+    def _skip_dependents(self, step: OperationStep | ExecStep, reason: str) -> None:
+        """Handle a step that did not do its work: skip whatever depends on it."""
+        if step.undo:
+            return
+        if isinstance(step, ExecStep):
+            if step.changes_tree or not step.record:
+                raise SkipRestOfTrial(reason)
+        elif step.oracle in PREREQUISITES:
             raise SkipRestOfTrial(reason)
-        if step.oracle == "branch":
+        elif step.oracle == "branch":
             self._lost_branches[step.branch] = reason
 
     def _edit(self, step: EditStep) -> None:
@@ -219,7 +253,9 @@ class _TrialSteps:
             oracle.note_edits(step.edit.apply(fixture, work, next(self._step_runner.serial), shift=number))
             self._step_runner.set_up(step.history, command_spec)
 
-    def _race(self, step: ParallelStep) -> None:
+    def _race(self, step: ParallelStep, number: int) -> Generator[Turn | None, None, None]:
+        if not all(command_for(check.commands, self._build.kind.name) for check in step.checks):
+            raise SkipRestOfTrial(f"capability_gap:{self._build.kind.name}:the check of {step.name}")
         command_specs = {inner.operation: self._required_spec(inner) for inner in step.operations}
         assert self._scenario.workers is not None
         names = [step.checkout] * self._scenario.workers
@@ -230,7 +266,9 @@ class _TrialSteps:
             notes.append(command_spec.compatibility_note)
             for name in names:
                 self._step_runner.set_up(replace(step.each, into=name), command_spec)
+        yield Turn(number)
         self._step_runner.race(step, command_specs, names, " ".join(filter(None, notes)) or None)
+        yield None
 
 
 def total_of(total: Total, outcomes: Sequence[Outcome]) -> Outcome:

@@ -2,11 +2,13 @@
 
 import errno
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oakbench.catalog import Catalog
 from oakbench.catalog.selection import Selection, choose_profile, select_subjects, subject_fields
@@ -16,12 +18,13 @@ from oakbench.execution import machine
 from oakbench.execution.counters import CountingTool
 from oakbench.rows import FAILURE_STATUSES, Row
 from oakbench.runner.outcome import Outcome
-from oakbench.runner.plan import Round, declared_name
+from oakbench.runner.plan import Round
 from oakbench.runner.setup import (
     FIXED,
     NewFolders,
     Options,
     Provenance,
+    RunContext,
     RunSettings,
     Setup,
     Steps,
@@ -41,10 +44,14 @@ from oakbench.scenarios.steps import (
 from oakbench.subjects import Subject
 from oakbench.subjects.discovery import Build
 from oakbench.vcs.checkouts import Trial
+from oakbench.vcs.oracles.expectations import require_same_output
 from oakbench.vcs.oracles.history import HISTORY_METRIC
-from oakbench.vcs.own_repository import ExportedRevision, on_project
+from oakbench.vcs.own_repository import ExportedRevision, on_history, on_project
 from oakbench.vcs.race import RACE_METRICS
 from oakbench.vcs.steps import run_steps, skipped_trial
+
+if TYPE_CHECKING:
+    from oakbench.vcs.repositories.library import Library
 
 _COPIES = 4  # the tree, the store, a copy of the store, and the tree restored from that copy
 _NEARLY_FULL_BYTES = 1_000_000
@@ -74,6 +81,8 @@ class VcsTrials(TrialKind):
     """After this many rounds, snapshots are verified only at the end of each trial. None means never."""
     controls: Mapping[str, str] = field(default_factory=dict)
     """Maps each control subject to the subject that it measures a second time."""
+    library: "Library | None" = None
+    """The imported repositories, if any scenario starts from one."""
 
     @property
     def summary(self) -> str:
@@ -91,7 +100,7 @@ class VcsTrials(TrialKind):
 
     def metrics(self, scenario: str) -> list[str]:
         counted = [name for counter in self.counters for name in counter.metrics]
-        if self.scenarios[scenario].has(ExecStep):
+        if self.scenarios[scenario].has_own_commands:
             counted.append(HISTORY_METRIC)
         return [*counted, *RACE_METRICS] if self.scenarios[scenario].workers else counted
 
@@ -111,10 +120,40 @@ class VcsTrials(TrialKind):
                 fields["total_of"] = list(total.parts)
         return fields
 
+    def start(self, context: RunContext) -> None:
+        """Import what the trials start from, so that no round waits for it."""
+        builds = [build for build in self.selection.builds.values() if build.program]
+        for scenario in self.scenarios.values():
+            if self.library and scenario.imported:
+                for build in builds:
+                    self.library.prepared(scenario, build)
+
+    def compare(self, round_: Round, outcomes: Mapping[str, Sequence[Outcome]]) -> None:
+        scenario, builds = self.scenarios[round_.scenario], self.selection.builds
+        steps = (step for step in scenario.steps if isinstance(step, OperationStep | ExecStep))
+        for name in (step.name for step in steps if step.expect.same_output):
+            for kind in {build.kind.name for build in builds.values()}:
+                subjects = (subject for subject in builds if builds[subject].kind.name == kind)
+                found = [(s, each) for s in subjects for each in outcomes.get(s, ()) if each.name == name]
+                require_same_output(found, kind)
+            for trial in outcomes.values():
+                if any(each.name == name and each.status != "ok" for each in trial):
+                    for total in (t.name for t in scenario.totals if name in t.parts):
+                        for each in (each for each in trial if each.name == total):
+                            each.skip(f"prerequisite_failed:{name}")
+
     def run_trial(self, round_: Round, subject: str, new_folders: NewFolders) -> Steps:
-        if reason := self.selection.builds[subject].skip_reason:
-            return skipped_trial(self.scenarios[round_.scenario], reason)
         trial = self.trial(round_, subject)
+        if trial.build.skip_reason:
+            return skipped_trial(trial.scenario, trial.build.skip_reason)
+        if self.library and trial.scenario.imported:
+            if isinstance(
+                prepared := self.library.prepared(self.scenarios[round_.scenario], trial.build), str
+            ):
+                return skipped_trial(trial.scenario, prepared)
+            trial = replace(
+                trial, prepared=prepared, scenario=replace(trial.scenario, fixture=prepared.fixture)
+            )
         if not self.counters:
             return (yield from self.run_in_new_folders(trial, new_folders))
         passes = []
@@ -126,8 +165,17 @@ class VcsTrials(TrialKind):
         selection, last_full = self.selection, self.full_oracle_rounds
         scenario, build = self.scenarios[round_.scenario], selection.builds[subject]
         metrics = frozenset(selection.lane.contract.metrics_of(self.metrics(round_.scenario)))
-        deferred = last_full is not None and round_.number > last_full and _can_defer(scenario, build)
-        return Trial(build, scenario, round_.track, selection.profile, deferred, None, self._rtt_ms, metrics)
+        repeats = round_.repeats if scenario.can_rewind else 1
+        deferred = (
+            last_full is not None
+            and round_.number > last_full
+            and repeats == 1
+            and _can_defer(scenario, build)
+        )
+        if round_.rows is not None:
+            scenario = scenario.only(round_.rows)
+        trial = Trial(build, scenario, round_.track, selection.profile, deferred, None, self._rtt_ms, metrics)
+        return replace(trial, repeats=repeats)
 
     def run_in_new_folders(self, trial: Trial, new_folders: NewFolders) -> Steps:
         with new_folders(_scratch_bytes(trial.scenario)) as folders:
@@ -147,14 +195,27 @@ def set_up_vcs_trials(
     """Check the options of a run of scenarios. The caller then calls `check_disk` on the final setup."""
     run_settings, settings = read_settings(RunSettings, options), read_settings(VcsSettings, options)
     scenarios = _choose_scenarios(run_settings, settings, *choose_profile(run_settings, catalog))
-    selection, export = select_subjects(run_settings, catalog, probe, declared=declared), None
+    selection, export, library = select_subjects(run_settings, catalog, probe, declared=declared), None, None
+    if settings.repo:
+        scenarios = {name: on_history(scenario) or scenario for name, scenario in scenarios.items()}
+    if probe and any(scenario.imported for scenario in scenarios.values()):
+        from oakbench.vcs.repositories.library import Library  # libgit2 is slow to load
+
+        library = Library(catalog, selection.seed)
     if settings.repo and probe:
-        export = ExportedRevision(settings.repo, settings.revision, catalog, selection.workdir)
         kinds = {build.subject.kind for build in selection.builds.values()}
-        scenarios = on_project(scenarios.values(), export.fixture(kinds, selection.seed))
-        settings = replace(settings, revision=export.revision)
+        tree, revision = None, None
+        if library:
+            library.own = library.sources.copied(settings.repo, settings.revision, kinds)
+            revision = library.own.choices.facts["revision"]
+        if not all(scenario.imported for scenario in scenarios.values()):
+            export = ExportedRevision(settings.repo, settings.revision, catalog, selection.workdir)
+            tree, revision = export.fixture(kinds, selection.seed), export.revision
+        scenarios = on_project(scenarios.values(), tree, library.own if library else None, selection.seed)
+        settings = replace(settings, revision=revision)
     selection = replace(selection, settings=replace(run_settings, scenarios=tuple(scenarios)))
-    return selection.setup(VcsTrials(selection, settings, scenarios, export), scenarios, settings)
+    trials = VcsTrials(selection, settings, scenarios, export, library=library)
+    return selection.setup(trials, scenarios, settings)
 
 
 def _choose_scenarios(
@@ -164,7 +225,10 @@ def _choose_scenarios(
     if settings.repo:
         if lane.repo_scenario is None:
             raise InputError(f"--repo: the lane {lane.name} has no repo_scenario; use the lane core")
-        names = list(map(declared_name, run_settings.scenarios or [lane.repo_scenario]))
+        # A resumed run gives its stored names, which end in the digest of the repository.
+        names = [
+            re.sub(r"@[0-9a-f]{10}$", "", name) for name in run_settings.scenarios or [lane.repo_scenario]
+        ]
     elif settings.revision:
         raise InputError("--revision needs --repo")
     variants = (each for name in names for each in lane.variants(name, settings.workers or profile.workers))
@@ -214,9 +278,12 @@ def _scratch_bytes(scenario: Scenario) -> int:
 
     There is no upper bound if an agent or a scenario's own command writes files.
     """
-    if scenario.has(AgentStep) or any(isinstance(s, ExecStep) and s.changes_tree for s in scenario.steps):
+    if scenario.has(AgentStep) or any(
+        isinstance(s, ExecStep | OperationStep) and s.changes_tree for s in scenario.steps
+    ):
         return sys.maxsize
-    return 4 * scenario.checkouts * scenario.fixture.disk_bytes * scenario.fixture.commits
+    snapshots = 1 if scenario.imported else scenario.fixture.commits
+    return 4 * scenario.checkouts * scenario.fixture.disk_bytes * snapshots
 
 
 def _can_defer(scenario: Scenario, build: Build) -> bool:
@@ -224,8 +291,11 @@ def _can_defer(scenario: Scenario, build: Build) -> bool:
 
     They cannot if a server, a second checkout or a scenario's own command may have rewritten history.
     """
-    return "materialise_id" in build.kind.queries and all(
-        isinstance(step, EditStep) or (isinstance(step, OperationStep) and not step.into and not step.checks)
+    if scenario.imported or scenario.has_own_commands or "materialise_id" not in build.kind.queries:
+        return False
+    return all(
+        isinstance(step, EditStep)
+        or (isinstance(step, OperationStep) and not (step.into or step.checks or step.undo))
         for step in scenario.steps
     )
 

@@ -2,22 +2,33 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from oakbench.command_semantics import DEFAULT_TRACK
+from oakbench.documents.placeholders import Command
 from oakbench.fixtures.edits import Change
-from oakbench.scenarios.steps import READS, WRITES_FILES, OperationStep
+from oakbench.scenarios.steps import (
+    IMPORTED_READS,
+    MOVED_SUFFIX,
+    NEEDS_IMPORT,
+    READS,
+    WRITES_FILES,
+    OperationStep,
+)
 from oakbench.subjects.checkout import OUTPUT_LIMIT, Checkout, CommandError
 from oakbench.vcs.oracles import diffs, logs, reads, summaries
 from oakbench.vcs.oracles.ignoring import IgnoreRules, rule_files
 from oakbench.vcs.oracles.reads import SHORTEST_ID, OracleFailure, text_of
-from oakbench.vcs.oracles.scanner import LazyCheckoutScanner, Scanner
+from oakbench.vcs.oracles.scanner import LazyCheckoutScanner, Scanner, working_files
 from oakbench.vcs.oracles.store import SIZES, StoreCopy, restore, store_sizes
 from oakbench.vcs.oracles.tree import (
     ExpectedRepository,
+    Position,
+    Snapshot,
     Tree,
     changes,
     difference,
@@ -39,6 +50,9 @@ class StepOutput:
     """False if the output was longer than what is kept of it."""
     wire_bytes: float | None = None
     stderr: bytes = b""
+    commands: Sequence[Command] = ()
+    track: str = DEFAULT_TRACK
+    version: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +74,15 @@ class Mark(NamedTuple):
     before: ExpectedRepository
     """The expected state just before it: its edits are made, but not yet stored."""
     contents: dict[str, bytes]
+
+
+class OracleState(NamedTuple):
+    """What an oracle knows at one moment."""
+
+    truth: ExpectedRepository
+    marks: Mapping[str, Mark]
+    scanner: Scanner
+    rules: IgnoreRules
 
 
 class CheckoutOracle:
@@ -84,11 +107,27 @@ class CheckoutOracle:
         self.stored_elsewhere: Callable[[str], Tree] | None = None
         """Returns a snapshot's files, for a checkout whose own folder does not hold the store."""
         self.marks: dict[str, Mark] = {}
+        self._prove_imported: Callable[[StepOutput], OracleMetrics] | None = None
         self._started_at = time.time()
         self._scanner = Scanner(checkout.work, self.kind.metadata)
         self._rules = IgnoreRules(self.kind, checkout.work, {})
         self.truth = ExpectedRepository(self._scanner.scan())
         self.update_ignored()
+
+    def start_from(self, head: Position, prove_imported: Callable[[StepOutput], OracleMetrics]) -> None:
+        """Expect an imported repository, whose own operations `prove_imported` judges."""
+        self.truth, self._prove_imported = replace(self.truth, head=head, made=head.history), prove_imported
+        self.update_ignored(changes(self.truth.files, head.stored))  # tracked files that a rule matches
+        self.require_files(head.stored, self.truth.files)
+
+    def state(self) -> OracleState:
+        return OracleState(self.truth, dict(self.marks), self._scanner.copy(), self._rules)
+
+    def resume(self, state: OracleState, rewritten: Iterable[str]) -> None:
+        """Go on from a saved state. The files are as they were then, though some were written again."""
+        self.truth, self.marks, self._rules = state.truth, dict(state.marks), state.rules
+        self._scanner = state.scanner.copy()
+        self._scanner.rescan(rewritten)
 
     @property
     def lazy(self) -> bool:
@@ -142,10 +181,16 @@ class CheckoutOracle:
             self.truth = self._reverted(step, self.scan())
         if step.oracle in ("snapshot", "revert"):
             self._note_snapshot(output, self.checkout.query("head"))
+        elif step.oracle == "init" and self.kind.init_adds_snapshot:
+            self._note_first_snapshot(self.checkout)
         elif step.oracle == "branch":
+            if self.kind.branch_adds_snapshot:
+                self.truth = self.truth.with_empty_snapshot(self.checkout.query("head"))
             self.truth = self.truth.branched(step.branch)
         elif step.oracle in ("switch", "restore"):
             self.truth = self._after_checkout(step, self.scan())
+        elif step.oracle in ("clean", "rename", "stash"):
+            self.prove(output)
         self.update_ignored()
 
     def prove(self, output: StepOutput) -> OracleMetrics:
@@ -161,6 +206,8 @@ class CheckoutOracle:
             raise WorkingTreeFailure("it removed the store")
         before = self.truth
         try:
+            if self._prove_imported and oracle in IMPORTED_READS | NEEDS_IMPORT:
+                return self._prove_imported(output)
             metrics = _ORACLES[oracle](self, output) or OracleMetrics()
         except CommandError as error:
             raise OracleFailure(f"in {'a copy of ' if self._asks_copy else ''}the store, {error}") from error
@@ -250,7 +297,7 @@ class CheckoutOracle:
         return self.marks[step.snapshot].before if step.snapshot else self.truth
 
     def _to_store(self, step: OperationStep) -> ExpectedRepository:
-        """Return the expected state with only the edits that the step is checkout to store."""
+        """Return the expected state with only the edits that the step should store."""
         truth = self.truth
         if step.oracle != "snapshot" or step.path is None:
             return truth
@@ -281,6 +328,12 @@ class CheckoutOracle:
         if self.store:
             with self.store.fresh() as copy:
                 copy.query("refresh")
+                if self.kind.init_adds_snapshot:
+                    self._note_first_snapshot(copy)
+
+    def _note_first_snapshot(self, checkout: Checkout) -> None:
+        """Note the empty snapshot with which some systems begin, so that a log may list it."""
+        self.truth = replace(self.truth, made=(Snapshot(None, checkout.query("head")),))
 
     def _prove_snapshot(self, output: StepOutput) -> OracleMetrics:
         snapshot_id = self.stored_id(self._to_store(output.step).files, self.truth.head_id)
@@ -305,6 +358,10 @@ class CheckoutOracle:
 
     def _prove_branch(self, output: StepOutput) -> None:
         branch = output.step.branch
+        if self.kind.branch_adds_snapshot:
+            self.truth = self.truth.with_empty_snapshot(
+                self.stored_id(self.truth.head.stored, self.truth.head_id)
+            )
         with self.asking() as checkout:
             target = checkout.query("branch", branch=branch)
             if self.truth.head_id is None or self.truth.head_id[:ID_PREFIX] not in target:
@@ -333,6 +390,40 @@ class CheckoutOracle:
         if step.branch not in self.truth.branches:
             raise WorkingTreeFailure(f"it switched to {step.branch}, which no step created")
         return self.truth.checked_out(self.truth.branches[step.branch], step.branch, found)
+
+    def _prove_clean(self, _: StepOutput) -> None:
+        untracked = {path for path, change in self.truth.changes.items() if change == "added"}
+        if not untracked:
+            raise OracleFailure("there was no untracked file to delete; add an edit before the step")
+        found = self.scan()
+        self.require_files({p: entry for p, entry in self.truth.files.items() if p not in untracked}, found)
+        self.truth = self.truth.changed_by_command(found)
+
+    def _prove_rename(self, output: StepOutput) -> OracleMetrics:
+        place = str(output.step.path)
+        moved = {
+            place + MOVED_SUFFIX + path.removeprefix(place) if within(path, place) else path: entry
+            for path, entry in self.truth.files.items()
+        }
+        self.require_files(moved, found := self.scan())
+        self.truth = self.truth.changed_by_command(found)
+        return self._prove_snapshot(replace(output, step=replace(output.step, path=None)))
+
+    def _prove_stash(self, _: StepOutput) -> None:
+        """The edits must be gone from the files, and come back from a copy of the store."""
+        before, found = self.truth, self.scan()
+        self.truth = before.checked_out(before.head, before.branch, found)
+        self.require_files(self.truth.files, found)
+        assert self.store is not None
+        with self.store.fresh() as copy:
+            restore(copy)
+            copy.query("unstash")
+            unstashed = {**found, **working_files(copy)}
+            unstashed = {
+                p: e for p, e in unstashed.items() if p not in before.head.stored or (copy.work / p).exists()
+            }
+        if wrong := difference(before.files, unstashed):
+            raise OracleFailure(f"after its edits are brought back from the store, the tree {wrong}")
 
     def _prove_file(self, output: StepOutput) -> OracleMetrics:
         path = str(output.step.path)
@@ -363,6 +454,7 @@ class CheckoutOracle:
             "log": lambda: log.recent(step.limit),
             "path_log": lambda: log.of_path(str(step.path)),
             "search": lambda: log.search(str(step.text)),
+            "ignored": lambda: reads.ignored_listing(text, truth, kind),
             "grep": lambda: reads.found_in_files(text, self._files_holding(str(step.text))),
         }
         return OracleMetrics({"information_recall": readers[step.oracle]()})
@@ -377,8 +469,12 @@ _ORACLES: dict[str, Callable[[CheckoutOracle, StepOutput], OracleMetrics | None]
     "switch": CheckoutOracle._prove_checkout,
     "restore": CheckoutOracle._prove_checkout,
     "file": CheckoutOracle._prove_file,
+    "clean": CheckoutOracle._prove_clean,
+    "rename": CheckoutOracle._prove_rename,
+    "stash": CheckoutOracle._prove_stash,
     **dict.fromkeys(
-        ("status", "diff", "show", "log", "path_log", "search", "grep"), CheckoutOracle._prove_output
+        ("status", "diff", "show", "log", "path_log", "search", "grep", "ignored"),
+        CheckoutOracle._prove_output,
     ),
     "untouched": lambda _oracle, _output: None,
 }

@@ -208,14 +208,21 @@ def edited_contents(truth: ExpectedRepository, work: Path) -> dict[str, bytes]:
 
 
 def diff(
-    text: str, stderr: str, truth: ExpectedRepository, kind: SubjectKind, contents: Mapping[str, bytes]
+    text: str,
+    stderr: str,
+    truth: ExpectedRepository,
+    kind: SubjectKind,
+    contents: Mapping[str, bytes],
+    submodules: Container[str] = (),
+    stored: bool = False,
 ) -> float:
     """Check a diff, and return the share of the changed paths and lines that its stdout states.
 
-    `contents` is what `edited_contents` gave for the diff's new side.
+    `contents` is what `edited_contents` gave for the diff's new side. What it says of `submodules` is not
+    checked. With `stored`, it compares two snapshots, and so must show the added files too.
     """
     changed = truth.changes
-    shown = parse(text, kind.output["diff"], changed)
+    shown = {p: file for p, file in parse(text, kind.output["diff"], changed).items() if p not in submodules}
     for files in (shown, parse(stderr, kind.output["diff"], changed)):
         if untrue := files.keys() - changed.keys():
             raise OracleFailure(f"it shows changes in {list_some(untrue)}, where there are none")
@@ -225,11 +232,14 @@ def diff(
     if not shown:  # the lines of a patch may name any path
         reads.require_only_changed(text, truth, kind)
     named = shown.keys() | reads.mentioned(text, changed.keys() - shown.keys())
+    moved = {path for target, file in shown.items() if file.source for path in (file.source, target)}
     stated = facts = 0
-    for path in (path for path in changed if changed[path] != "added"):  # a diff may omit untracked files
+    for path in (
+        path for path in changed if stored or changed[path] != "added"
+    ):  # it may omit untracked files
         facts += 1
-        stated += path in named
-        if (known := truth.lines.get(path)) is not None:
+        stated += path in named or path in moved
+        if (known := truth.lines.get(path)) is not None and not (stored and path in moved):
             facts += _total(known.values())
             if path in shown and not shown[path].source:
                 stated += _total(shown[path].counts.values())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from oakbench.fixtures.ignored import compile_rules
 from oakbench.subject_kinds import SubjectKind
 from oakbench.vcs.oracles.tree import Tree, folders_of, split
 
@@ -49,14 +50,4 @@ class IgnoreRules:
         return False
 
 
-@lru_cache(maxsize=64)
-def _compile(text: str) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(filter(_is_valid, text.splitlines()))
-
-
-def _is_valid(rule: str) -> bool:
-    try:
-        GitIgnoreSpec.from_lines([rule])
-    except ValueError:
-        return False
-    return True
+_compile = lru_cache(maxsize=64)(compile_rules)

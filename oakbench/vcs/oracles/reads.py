@@ -135,6 +135,17 @@ def found_in_files(text: str, matching_files: Collection[str]) -> float:
     return recall(len(named), len(matching_files), "files that hold the text")
 
 
+def ignored_listing(text: str, truth: ExpectedRepository, kind: SubjectKind) -> float:
+    """Check a list of the ignored files, in which a folder stands for all that it holds."""
+    named = {unquote(path) for _, path in by_line(text, kind.output["ignored"])}
+    folders = tuple(path for path in named if path.endswith("/"))
+    covered = {path for path in truth.ignored if path in named or path.startswith(folders)}
+    untrue = named - covered - {f for f in folders if any(path.startswith(f) for path in covered)}
+    if untrue := untrue | {path for path in truth.files if path.startswith(folders)}:
+        raise OracleFailure(f"it calls {list_some(untrue)} ignored, which is not so")
+    return recall(len(covered), len(truth.ignored), "ignored files")
+
+
 def text_of(output: bytes) -> str:
     return output.decode(errors="surrogateescape")
 

@@ -11,18 +11,33 @@ from oakbench.documents.files import remove_tree
 from oakbench.documents.units import size
 from oakbench.execution import Daemons
 from oakbench.fixtures.recipe import Fixture
-from oakbench.scenarios.steps import MAKES_CHECKOUT, READS, USES_SERVER, WRITES_FILES, OperationStep
+from oakbench.scenarios.steps import (
+    CLONE_FOLDER,
+    MAKES_CHECKOUT,
+    READS,
+    USES_SERVER,
+    WRITES_FILES,
+    OperationStep,
+)
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.vcs.oracles import ledger
 from oakbench.vcs.oracles.checkout_oracle import CheckoutOracle, OracleMetrics, StepOutput, WorkingTreeFailure
 from oakbench.vcs.oracles.reads import OracleFailure
 from oakbench.vcs.oracles.scanner import working_files
+from oakbench.vcs.oracles.store import store_files
 from oakbench.vcs.oracles.tree import Entry, ExpectedRepository, Tree, changes, difference, list_some
 
 REMOTE_ORACLES = MAKES_CHECKOUT | USES_SERVER
 _LAZY_SHARE = 0.5
 _CONFLICT_MARKER = b"<<<<<<<"
-_QUERIES = {**dict.fromkeys(("snapshot", "switch", "revert", "pull"), "head"), "branch": "branch"}
+_QUERIES = {
+    **dict.fromkeys(
+        ("snapshot", "switch", "revert", "pull", "rename", "checkout", "merge", "rebase"), "head"
+    ),
+    "branch": "branch",
+    "delete_branches": "branches",
+    "fetch": "fetched_branches",
+}
 _LATE_WORK = ("printed its output", "wrote the files", "made the store", "updated the store")
 
 
@@ -193,7 +208,11 @@ class StateAtExit(NamedTuple):
                 files = working_files(checkout)
             if step.oracle == "push":
                 files = remote_oracle.served_files()
-            if step.oracle in _QUERIES:
+            if step.oracle in ("full_clone", "shallow_clone"):
+                files = working_files(replace(checkout, work=checkout.work.with_name(CLONE_FOLDER)))
+            if step.oracle == "gc":
+                answer = repr(sorted(store_files(checkout).items()))
+            if _QUERIES.get(step.oracle) in checkout.kind.queries:
                 answer = oracle.ask(_QUERIES[step.oracle], branch=step.branch)
         printed = stdout_bytes if step.oracle in READS | {"version"} else None
         return cls(printed, files, checkout.kind.has_repository_at(checkout.work), answer)

@@ -1,5 +1,6 @@
 """Reads and hashes the files of a work directory, without running the subject."""
 
+import copy
 import hashlib
 import os
 import stat
@@ -20,14 +21,18 @@ _TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
 
+def written_within_a_tick(time_ns: int, now_ns: int | None = None) -> bool:
+    """Whether a file with this time could be written again and keep it."""
+    return (now_ns or time.time_ns()) - time_ns <= (_TICK_NS if time_ns % 1_000_000_000 else _COARSE_TICK_NS)
+
+
 def fingerprint(status: os.stat_result, now_ns: int) -> int:
     """Return a number that changes with the file, or TOO_FRESH if the file is too new to tell.
 
     It relies on the ctime, which no program can set.
     """
     ctime = status.st_ctime_ns
-    settled = now_ns - ctime > (_TICK_NS if ctime % 1_000_000_000 else _COARSE_TICK_NS)
-    return hash((status.st_ino, status.st_size, ctime)) if settled else TOO_FRESH
+    return TOO_FRESH if written_within_a_tick(ctime, now_ns) else hash((status.st_ino, status.st_size, ctime))
 
 
 class _ScannedFile(NamedTuple):
@@ -80,6 +85,12 @@ class Scanner:
     def ignored(self) -> Tree:
         """The files that the last scan left out, because `set_ignored` named them."""
         return self._tree(ignored=True)
+
+    def copy(self) -> "Scanner":
+        """Return a scanner that knows what this one knows now."""
+        other = copy.copy(self)
+        other._folders, other.rewritten = dict(self._folders), []
+        return other
 
     def ignores(self, path: str) -> bool:
         prefix, name = split(path)
@@ -134,7 +145,9 @@ class Scanner:
             for name in names:
                 files.pop(name, None)
                 if os.path.lexists(path := f"{self._root}/{prefix}{name}"):
-                    files[name] = self._scan_file(prefix + name, os.lstat(path), None)
+                    status = os.lstat(path)
+                    if not stat.S_ISDIR(status.st_mode):
+                        files[name] = self._scan_file(prefix + name, status, None)
             self._folders[prefix, ignored] = _Folder.of(files)
         return self._tree()
 

@@ -48,6 +48,17 @@ def store_sizes(checkout: Checkout) -> dict[str, float]:
     return dict(zip(SIZES, (lengths, blocks * _STAT_BLOCK_BYTES), strict=True))
 
 
+def store_files(checkout: Checkout) -> dict[str, int]:
+    """Return the size of each file in the store, apart from locks and the cache of file times."""
+    return {
+        name: status.st_size
+        for name, status in _store_entries(checkout)
+        if stat.S_ISREG(status.st_mode)
+        and name not in checkout.kind.file_cache
+        and not name.endswith(".lock")
+    }
+
+
 def store_holds(checkout: Checkout, pieces: Collection[bytes]) -> bool:
     """Return whether a file of the store contains one of `pieces`, as it is or compressed with zlib."""
     for name, status in _store_entries(checkout):
@@ -93,8 +104,8 @@ def _moved_aside(folder: Path) -> Iterator[None]:
 
 
 class StoreCopy:
-    def __init__(self, checkout: Checkout, scratch: Path) -> None:
-        self._original = checkout
+    def __init__(self, checkout: Checkout, scratch: Path, hides_original: bool = True) -> None:
+        self._original, self._hides_original = checkout, hides_original
         self._copy = replace(checkout, work=scratch / "work", home=scratch / "home")
         self._copy.make_folders()
 
@@ -110,7 +121,8 @@ class StoreCopy:
         remove_tree(self._copy.home)  # an earlier query may have cached there what the store has since lost
         self._copy.make_folders()
         patterns = self._copy.kind.daemons
-        hidden = contextlib.nullcontext() if patterns else _moved_aside(self._original.work.parent)
+        hides = self._hides_original and not patterns
+        hidden = _moved_aside(self._original.work.parent) if hides else contextlib.nullcontext()
         with hidden, Daemons(*patterns) as daemons:
             yield replace(self._copy, daemons=daemons)
 

@@ -210,6 +210,12 @@ class ExpectedRepository:
             self, head=head, lines={}, branches={**self.branches, **moved}, made=(*self.made, snapshot)
         )
 
+    def with_empty_snapshot(self, snapshot_id: str) -> "ExpectedRepository":
+        """Return the state after a snapshot that changes no file, with which some systems begin a branch."""
+        snapshot = Snapshot(None, snapshot_id, files=self.head.stored)
+        head = Position(self.head.stored, (*self.head.history, snapshot))
+        return replace(self, head=head, made=(*self.made, snapshot))
+
     def restarted(self, files: Tree, snapshot_id: str | None, base: Tree) -> "ExpectedRepository":
         """Return the state after a clone, push or pull, which may have rebased or squashed the history."""
         snapshot = Snapshot(None, snapshot_id, files=files)

@@ -1,0 +1,93 @@
+"""Keeps built repositories in the cache, each under a digest of its inputs, within a size limit."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from oakbench.documents.files import remove_tree, walk
+from oakbench.errors import InputError, RunStoppedError
+from oakbench.subjects.packages import cache_dir
+
+LIMIT_VARIABLE = "OAKBENCH_REPOSITORY_CACHE_GB"
+_DEFAULT_LIMIT_GB = 10
+_SIZE_FILE = "size"
+"""Written last, so it marks an entry as complete. Its mtime is the entry's last use."""
+_STAT_BLOCK_BYTES = 512
+
+_in_use: dict[Path, IO[str]] = {}
+"""A shared lock on each entry that this process has used, which keeps other processes from evicting it."""
+
+
+def cache_folder() -> Path:
+    return cache_dir() / "repositories"
+
+
+def digest_of(*inputs: object) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def cached(digest: str, build: Callable[[Path], None]) -> Path:
+    """Return the entry's folder. If it is missing or unfinished, `build` first fills an empty one."""
+    entry, limit = cache_folder() / digest, _limit_bytes()
+    try:
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        if entry not in _in_use:
+            _in_use[entry] = entry.with_suffix(".use").open("w")
+            fcntl.flock(_in_use[entry], fcntl.LOCK_SH)
+        with entry.with_suffix(".build").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (entry / _SIZE_FILE).exists():
+                _build(entry, build)
+                _evict(limit)
+            os.utime(entry / _SIZE_FILE)
+    except OSError as error:
+        raise RunStoppedError(
+            f"cannot use the cache {entry.parent} ({error}); set OAKBENCH_CACHE to a folder with room"
+        ) from error
+    return entry
+
+
+def _limit_bytes() -> float:
+    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_LIMIT_GB)
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text) * 1e9
+    raise InputError(f"{LIMIT_VARIABLE}: {text!r} is not a number of gigabytes")
+
+
+def _build(entry: Path, build: Callable[[Path], None]) -> None:
+    remove_tree(entry)
+    entry.mkdir()
+    with contextlib.ExitStack() as on_error:
+        on_error.callback(remove_tree, entry)
+        build(entry)
+        os.sync()  # or a crash could leave the marker without the files
+        size = sum(status.st_blocks for _, status in walk(entry)) * _STAT_BLOCK_BYTES
+        (entry / "size.new").write_text(str(size))
+        (entry / "size.new").rename(entry / _SIZE_FILE)
+        on_error.pop_all()
+
+
+def _evict(limit: float) -> None:
+    """Delete unfinished entries, and then the least recently used until the rest fit. Those in use stay."""
+    entries = {}
+    for entry in filter(Path.is_dir, cache_folder().iterdir()):
+        try:
+            entries[entry] = (entry / _SIZE_FILE).stat().st_mtime, int((entry / _SIZE_FILE).read_text())
+        except (FileNotFoundError, ValueError):
+            entries[entry] = 0, 0
+    total = sum(size for _, size in entries.values())
+    for entry, (used_at, size) in sorted(entries.items(), key=lambda item: item[1]):
+        if used_at and total <= limit:
+            return
+        with entry.with_suffix(".use").open("w") as lock, contextlib.suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            (entry / _SIZE_FILE).unlink(missing_ok=True)
+            remove_tree(entry)
+            total -= size
