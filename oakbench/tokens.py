@@ -52,10 +52,15 @@ def interaction_token_fields(
     typed = command if isinstance(command, str) else shlex.join(command)
     return TokenFields(
         command_tokens=_count(_replace_random_text(typed, stand_ins)),
-        output_tokens=_count(_replace_random_text(output, stand_ins)[:cap]),
+        output_tokens=_count_output(output, stand_ins, cap),
         tokenizer=TOKENIZER,
         output_truncated=len(output) > cap,
     )
+
+
+@lru_cache(maxsize=64)
+def _count_output(output: str, stand_ins: tuple[StandIn, ...], cap: int) -> int:
+    return _count(_replace_random_text(output, stand_ins)[:cap])
 
 
 def count_tokens(text: str) -> int:

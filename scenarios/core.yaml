@@ -92,7 +92,7 @@ scenarios:
 
   one_binary:
     description: An incompressible asset that is changed in place and stored.
-    fixture: {version: 1, content: binary, files: 1, file_bytes: 200_000}
+    fixture: {version: 1, content: binary, files: 1, file_bytes: 100_000}
     steps:
       - {operation: repo.init, record: false}
       - {operation: snapshot.initial, record: false}
@@ -105,7 +105,7 @@ scenarios:
   long_history:
     description: A small tree with a very long history of merged branches, and a few tags.
     fixture:
-      {version: 1, content: text, files: 20, file_bytes: 400, store: packed, commits: 8_000, merge_every: 10,
+      {version: 1, content: text, files: 20, file_bytes: 400, store: packed, commits: 6_000, merge_every: 10,
        branches: 8, tags: 8}
     steps:
       - operation: log.count
@@ -117,7 +117,7 @@ scenarios:
   file_history:
     description: A source tree with merges, renames and one long file, whose past is searched and compared.
     fixture: &source_history
-      {version: 1, content: text, files: 120, file_bytes: 1500, store: packed, commits: 400, merge_every: 10,
+      {version: 1, content: text, files: 120, file_bytes: 1500, store: packed, commits: 300, merge_every: 10,
        rename_every: 25, moved_files: 80, long_file_lines: 1_000}
     steps:
       - operation: log.path
@@ -136,8 +136,8 @@ scenarios:
   diverged_branches:
     description: A branch of five commits is merged and rebased, after the main line has moved many files.
     fixture:
-      {version: 1, content: text, files: 60, file_bytes: 1500, store: packed, commits: 60, merge_every: 10,
-       moved_files: 30}
+      {version: 1, content: text, files: 32, file_bytes: 1500, store: packed, commits: 60, merge_every: 10,
+       moved_files: 20}
     steps:
       - operation: branch.base
       - {operation: branch.merge, undo: true}
@@ -145,12 +145,12 @@ scenarios:
       - {operation: snapshot.checkout, snapshot: recent, undo: true}
       - {operation: file.rename, path: lib, undo: true}
       - edit: {modify: 5}
-      - operation: changes.stash
+      - {operation: changes.stash, undo: true}
 
   ignored_files:
     description: A deep tree beside a build folder with many ignored files, and some untracked ones.
     fixture:
-      {version: 1, content: text, files: 100, file_bytes: 400, store: packed, ignored: 900, folder_files: 4, depth: 3}
+      {version: 1, content: text, files: 40, file_bytes: 400, store: packed, ignored: 750, folder_files: 4, depth: 3}
     steps:
       - operation: status.clean
       - operation: status.ignored
@@ -168,8 +168,8 @@ scenarios:
       - operation: snapshot.dirty
 
   many_refs:
-    description: A clone with a thousand branches, of which the upstream has deleted a sixth.
-    fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: cloned, commits: 50, branches: 600, tags: 200}
+    description: A clone with hundreds of branches, of which the upstream has deleted a third.
+    fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: cloned, commits: 50, branches: 360, tags: 200}
     steps:
       - operation: branch.list
       - operation: tag.list
@@ -178,14 +178,14 @@ scenarios:
 
   loose_objects:
     description: A store that has never been packed.
-    fixture: {version: 1, content: text, files: 10, file_bytes: 1000, store: loose, commits: 24}
+    fixture: {version: 1, content: text, files: 5, file_bytes: 1000, store: loose, commits: 8}
     steps:
       - operation: store.verify
       - {operation: store.gc, undo: true}
 
   served_repository:
     description: A bare repository, as on a server, whose objects are listed and which is cloned.
-    fixture: {version: 1, content: text, files: 20, file_bytes: 1000, store: bare, commits: 200, merge_every: 10}
+    fixture: {version: 1, content: text, files: 10, file_bytes: 1000, store: bare, commits: 200, merge_every: 10}
     steps:
       - operation: objects.list
       - operation: objects.walk

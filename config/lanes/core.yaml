@@ -16,14 +16,30 @@ profiles:
       many_small_files: {files: 300}
 
   gate:
-    description: Short trials, so that a gate fits many rounds in its budget.
-    rounds: 20
+    description: Every family of work, at the smallest sizes that show a regression in it.
+    rounds: 10
+    repeats: 6
+    screened:
+      # clone.shallow, snapshot.dirty and branch.switch do the same kinds of work.
+      "*": [clone.full, file.rename, snapshot.checkout]
+      # jj's calls take several times as long as git's, so the budget holds one operation of each family.
+      jj:
+        [process.spawn, repo.init, snapshot.initial, tiny_text/status.clean, branch.create, restore.all,
+         one_binary/snapshot.dirty, log.walk, log.graph, snapshot.describe, branch.containing, log.search, log.messages,
+         log.patches, diff.paths, diff.renames, files.list, file.show, files.search, branch.base, branch.merge,
+         tree.clean, tag.list, branch.delete, store.gc, clone.shallow]
     settle: false
     timeout_s: 30
     scenarios:
       tiny_text: {files: 20}
-      many_small_files: {files: 300}
-      few_large_binaries: {files: 2, file_bytes: 1_100_000}
+      one_binary:
+      long_history:
+      file_history:
+      diverged_branches:
+      ignored_files:
+      many_refs:
+      loose_objects:
+      served_repository:
 
   smoke:
     description: Every scenario and track once over, to see that they work.

@@ -3,6 +3,7 @@
 import argparse
 import math
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from oakbench.cli import options
@@ -33,7 +34,7 @@ def configure_devloop(parser: argparse.ArgumentParser) -> None:
             f"--{role}",
             metavar="NAME",
             type=options.nonempty,
-            help=f"a subject or a path (default: {default})",
+            help=f"a subject, a path, or a release such as git@2.43.0 (default: {default})",
         )
     add(
         "--lanes",
@@ -52,7 +53,7 @@ def configure_devloop(parser: argparse.ArgumentParser) -> None:
         "--budget",
         metavar="SECONDS",
         type=_seconds,
-        help="how long to sample before INCONCLUSIVE (default: 300)",
+        help="how long to sample before INCONCLUSIVE (default: 120)",
     )
     add(
         "--guardrail",
@@ -78,7 +79,6 @@ def configure_devloop(parser: argparse.ArgumentParser) -> None:
 
 def execute_devloop(args: argparse.Namespace) -> int:
     """Gate a candidate build against a baseline. Exits 0 for PASS, 1 for REGRESSED and 3 for INCONCLUSIVE."""
-    started = time.monotonic()
     from oakbench.catalog import load_catalog
     from oakbench.cli import progress
     from oakbench.cli.run import show_plan
@@ -89,6 +89,7 @@ def execute_devloop(args: argparse.Namespace) -> int:
     from oakbench.runner.run import Run
 
     check_output(args.output)
+    args.screens = None if args.resume else not (args.budget or args.operations)
     args.budget = args.budget or BUDGET_S
     results = absolute(args.results)
     if args.resume:
@@ -112,7 +113,7 @@ def execute_devloop(args: argparse.Namespace) -> int:
         runs = (Run.start(setup, results) for setup in setups)
     with progress.stop_signals(), Gate(runs, limits) as gate:
         try:
-            return _conclude(_judge(gate, args, started), args)
+            return _conclude(_judge(gate, args), args)
         except (KeyboardInterrupt, RunStoppedError):
             inform(f"the finished rounds are kept in {results}; --resume goes on from them")
             raise
@@ -129,6 +130,7 @@ def _settings(args: argparse.Namespace, lane: str) -> dict[str, Any]:
         "count_threshold": (args.count_threshold or counted.THRESHOLD) if args.counters else None,
         "gated_metrics": args.metrics,
         "gated_operations": args.operations,
+        "screens": args.screens,
     }
 
 
@@ -162,14 +164,22 @@ def _setups(args: argparse.Namespace) -> "list[GateSetup]":
     )
 
 
-def _judge(gate: "Gate", args: argparse.Namespace, started: float) -> "Verdict":
+def _judge(gate: "Gate", args: argparse.Namespace) -> "Verdict":
     from oakbench.cli import progress
     from oakbench.devloop.check import Workload
     from oakbench.documents.data_folders import absolute
 
+    started = time.monotonic()  # installs and imports are done, and do not count against the budget
+    announced: set[tuple[Workload, str]] = set()
     with progress.bar(args.budget, unit="s") as bar:
 
-        def on_round(workload: Workload) -> None:
+        def on_round(workload: Workload, slower: Sequence[tuple[Workload, str]]) -> None:
+            for found, operation in (each for each in slower if each not in announced):
+                bar.clear()
+                inform(
+                    f"after {time.monotonic() - started:.0f} s: {operation} is slower, in {found.scenario}"
+                )
+            announced.update(slower)
             bar.set_description_str(workload.scenario, refresh=False)
             bar.update(min(round(time.monotonic() - started), args.budget) - bar.n)
 

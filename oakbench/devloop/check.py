@@ -1,12 +1,14 @@
 """Judges one metric of one operation of one scenario, as the rounds come in."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import combinations_with_replacement
 from statistics import fmean, median
 from typing import NamedTuple
 
-from oakbench.devloop.sequential import EValue, MeanTest, lower_bound, rounds_to_show, upper_bound
+from oakbench.devloop.sequential import EValue, MeanTest, TrialValue, lower_bound, rounds_to_show, upper_bound
 from oakbench.reporting import statistics
 from oakbench.reporting.statistics import Ratio, log_ratio, margin_floor
 from oakbench.rows.metrics import Metric
@@ -17,8 +19,10 @@ REGRESS_ALPHA = 0.02
 """The chance of a false regression, for all checks together."""
 EXACT_ROUNDS = 4
 """An exact metric that is worse, and has not varied in this many rounds, has regressed."""
-EXACT_PASS_ROUNDS = 30
-"""An exact metric passes after this many rounds, which miss a change in one call of ten 4% of the time."""
+EXACT_PASS_CALLS = 30
+"""An exact metric passes after this many calls, which miss a change in one call of ten 4% of the time."""
+SCREEN_ROUNDS = 3
+"""The rounds, of one call each, that an operation gets if it is only screened."""
 SUSPECT = 3
 """With this much evidence of a worsening, a check's workload is given the next rounds."""
 _TESTS = 2
@@ -45,6 +49,8 @@ class State(StrEnum):
     CHANGED = "changed"
     """Passed, and known to have moved: for the better, or by too little to matter."""
     PASSED = "passed"
+    SCREENED = "screened"
+    """A few calls showed no sign of a worsening, which does not rule out a small one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +72,7 @@ class Finding:
     varies: bool = False
     """An exact metric varied between rounds, and was judged as a noisy one."""
     stalls: int | None = None
-    """If only the mean is worse: the number of rounds at twice the baseline or more.
+    """If only the mean is worse: the number of calls at twice the baseline or more.
 
     `baseline`, `candidate` and `ratio` are then of the means.
     """
@@ -83,39 +89,63 @@ class Rules:
         return REGRESS_ALPHA / (_TESTS * max(self.comparisons, 1))
 
 
+def _centre(values: Sequence[float]) -> float:
+    """Return the Hodges-Lehmann estimate, which one stalled call among several hardly moves."""
+    return median((one + other) / 2 for one, other in combinations_with_replacement(values, 2))
+
+
 class MetricCheck:
-    def __init__(self, workload: Workload, operation: str, metric: Metric, noisy: bool, rules: Rules) -> None:
+    def __init__(self, workload: Workload, operation: str, metric: Metric, noisy: bool, rules: Rules, screened: bool = False) -> None:
         self._workload, self._operation, self._metric, self._rules = workload, operation, metric, rules
-        self._noisy = noisy
+        self._noisy, self._screened = noisy, screened
         self._varies = False
         self._pairs: list[tuple[float, float]] = []
-        self._worsening: list[float] = []
+        """The baseline's and the candidate's value in each call."""
+        self._call_worsening: list[float] = []
+        self._trials: list[TrialValue] = []
         self._is_worse, self._is_tolerable = EValue(), EValue()
         self._mean = MeanTest(rules.threshold, metric.margin)
         self._worse_at: int | None = None
         self._tolerable_at: int | None = None
         self.state = State.UNDECIDED
 
-    def add(self, baseline: float, candidate: float) -> None:
-        if not self._noisy and self._pairs and (baseline, candidate) != self._pairs[0]:
+    def add_trial(self, pairs: Sequence[tuple[float, float]]) -> None:
+        """Add the pairs of calls of one round. They count as one observation, since they share a trial."""
+        self._pairs += pairs
+        if not self._noisy and any(pair != self._pairs[0] for pair in pairs):
             self._noisy = self._varies = True
             self._rules.comparisons += 1
-        self._pairs.append((baseline, candidate))
-        better, worse = self._oriented(baseline, candidate)
-        margin = self._metric.margin
-        self._worsening.append(log_ratio(better, worse, margin))
-        self._is_worse.bet(self._worsening[-1])
-        self._mean.add(better, worse)
-        allowed = max(max(better, margin_floor(margin)) * (1 + self._rules.threshold), better + margin)
-        self._is_tolerable.bet(log_ratio(worse, allowed, margin))
+        margin, oriented = self._metric.margin, [self._oriented(*pair) for pair in pairs]
+        worsening = [log_ratio(better, worse, margin) for better, worse in oriented]
+        slack = [log_ratio(worse, self._allowed(better), margin) for better, worse in oriented]
+        self._call_worsening += worsening
+        self._trials.append(trial := TrialValue(_centre(worsening), len(pairs)))
+        self._is_worse.bet(trial.value, trial.bets)
+        self._is_tolerable.bet(_centre(slack), trial.bets)
+        self._mean.add_trial(oriented)
         if self._worse_at is None and self._is_worse.amount >= 1 / self._rules.regress_alpha:
-            self._worse_at = len(self._pairs)
+            self._worse_at = len(self._trials)
         if self._tolerable_at is None and self._is_tolerable.amount >= 1 / PASS_ALPHA:
-            self._tolerable_at = len(self._pairs)
+            self._tolerable_at = len(self._trials)
         if self._lost_information():
             self.state = State.REGRESSED
         else:
             self.state = self._noisy_state() if self._noisy else self._exact_state()
+        if self.state is State.UNDECIDED and self._screened and not self.is_being_screened:
+            self.state = State.UNDECIDED if self._seems_worse() else State.SCREENED
+
+    @property
+    def is_being_screened(self) -> bool:
+        return self._screened and len(self._trials) < SCREEN_ROUNDS
+
+    def _seems_worse(self) -> bool:
+        """Whether a screened check needs more rounds. A noisy one does while it is past the threshold."""
+        is_past = not self._noisy or self._estimate() > math.log1p(self._rules.threshold)
+        return (is_past and self._matters()) or bool(self._mean.suspicion)
+
+    def _allowed(self, better: float) -> float:
+        margin = self._metric.margin
+        return max(max(better, margin_floor(margin)) * (1 + self._rules.threshold), better + margin)
 
     def _oriented(self, baseline: float, candidate: float) -> tuple[float, float]:
         """Order the two values so that a larger second one means that the candidate is worse."""
@@ -135,22 +165,22 @@ class MetricCheck:
         return (
             self._mean.most_worse >= 1 / self._rules.regress_alpha
             and self._mean.exceeds(self._rules.threshold / 2)
-            and median(self._worsening) <= math.log1p(self._rules.threshold)
+            and median(self._call_worsening) <= math.log1p(self._rules.threshold)
         )
 
     def _lost_information(self) -> bool:
         """Whether recall or the history's length fell in any round, while the baseline's never varied."""
         if self._metric.unit not in ("share", "snapshots") or (self._noisy and not self._varies):
             return False
-        steady = len(self._pairs) >= EXACT_ROUNDS and len({baseline for baseline, _ in self._pairs}) == 1
-        return steady and max(self._worsening) > 0
+        steady = len(self._trials) >= EXACT_ROUNDS and len({baseline for baseline, _ in self._pairs}) == 1
+        return steady and max(self._call_worsening) > 0
 
     def _exact_state(self) -> State:
-        if len(self._pairs) < EXACT_ROUNDS:
+        if len(self._trials) < EXACT_ROUNDS:
             return State.UNDECIDED
         if self._matters():
             return State.REGRESSED
-        return State.PASSED if len(self._pairs) >= EXACT_PASS_ROUNDS else State.UNDECIDED
+        return State.PASSED if len(self._pairs) >= EXACT_PASS_CALLS else State.UNDECIDED
 
     def _matters(self) -> bool:
         """Whether the estimate is past half the threshold, and past the metric's margin."""
@@ -160,7 +190,11 @@ class MetricCheck:
         return median(worse - better for better, worse in oriented) > self._metric.margin
 
     def _estimate(self) -> float:
-        return statistics.paired_shift(self._worsening).estimate
+        return statistics.paired_shift([trial.value for trial in self._trials]).estimate
+
+    @property
+    def unit(self) -> str:
+        return self._metric.unit
 
     @property
     def suspicion(self) -> float:
@@ -172,11 +206,12 @@ class MetricCheck:
 
     def rounds_to_settle(self) -> float:
         """Estimate how many more rounds the check needs, assuming that its current estimate is right."""
-        rounds = len(self._pairs)
+        rounds = len(self._trials)
         if not self._noisy:
-            return (EXACT_ROUNDS if self._matters() else EXACT_PASS_ROUNDS) - rounds
+            calls_left = 0 if self._matters() else EXACT_PASS_CALLS - len(self._pairs)
+            return max(EXACT_ROUNDS - rounds, calls_left / self._trials[-1].calls)
         estimate, threshold = self._estimate(), math.log1p(self._rules.threshold)
-        squares = [min(abs(value - estimate), _OUTLIER) ** 2 for value in self._worsening]
+        squares = [min(abs(trial.value - estimate), _OUTLIER) ** 2 for trial in self._trials]
         spread = math.sqrt(fmean([*squares, _USUAL_SPREAD**2]))
         if self._matters():
             return max(rounds_to_show(estimate, spread, self._rules.regress_alpha) - rounds, rounds / 2)
@@ -187,13 +222,14 @@ class MetricCheck:
     def finding(self) -> Finding:
         baseline, candidate = (median(side) for side in zip(*self._pairs, strict=True))
         if lost_information := self._lost_information():
-            baseline, candidate = self._pairs[self._worsening.index(max(self._worsening))]
+            baseline, candidate = self._pairs[self._call_worsening.index(max(self._call_worsening))]
         ratio = self._ratio() if self._noisy and not lost_information else None
         if of_means := ratio is not None and self._only_the_mean_is_worse():
             baseline, candidate = (fmean(side) for side in zip(*self._pairs, strict=True))
             ratio = Ratio.from_logs(log_ratio(baseline, candidate, self._metric.margin))
         if self._noisy:
-            better = EValue(-value for value in self._worsening).amount >= 1 / self._rules.regress_alpha
+            improvement = EValue.above(0, (trial.negated() for trial in self._trials))
+            better = improvement.amount >= 1 / self._rules.regress_alpha
             moved = better or self._worse_at is not None
         else:
             moved = baseline != candidate
@@ -206,14 +242,14 @@ class MetricCheck:
             baseline=baseline,
             candidate=candidate,
             ratio=ratio,
-            rounds=len(self._pairs),
+            rounds=len(self._trials),
             varies=self._varies and not lost_information,
             stalls=self._mean.stalls if of_means else None,
         )
 
     def _only_the_mean_is_worse(self) -> bool:
         if self.state is State.REGRESSED:
-            typical_is_tolerable = median(self._worsening) <= math.log1p(self._rules.threshold)
+            typical_is_tolerable = median(self._call_worsening) <= math.log1p(self._rules.threshold)
             if self._mean.stalls and typical_is_tolerable and self._mean.exceeds(2 * self._rules.threshold):
                 return True  # the typical pair's ratio would understate it
             return not self._typically_worse()
@@ -225,7 +261,7 @@ class MetricCheck:
         Each bound has the error rate of the decision that uses it, and is at least as tight as it was
         when that decision was made.
         """
-        values, estimate = self._worsening, self._estimate()
+        values, estimate = self._trials, self._estimate()
         low = max(lower_bound(values[:end], self._rules.regress_alpha) for end in {self._worse_at, None})
         high = min(upper_bound(values[:end], PASS_ALPHA) for end in {self._tolerable_at, None})
         low, high = min(low, estimate), max(high, estimate)

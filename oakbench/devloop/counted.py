@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from statistics import median
 
 from oakbench.devloop.check import Finding, State, Workload
@@ -31,7 +32,10 @@ class CountedPass:
         """The gated counts that could not be taken. Any of them prevents a pass."""
 
     def findings(
-        self, workloads: Iterable[Workload], on_round: Callable[[Workload], None]
+        self,
+        workloads: Iterable[Workload],
+        on_round: Callable[[Workload], None],
+        operations: Sequence[str] | None,
     ) -> Iterator[Finding]:
         for workload in workloads:
             counts: _Counts = defaultdict(lambda: ([], []))
@@ -39,6 +43,7 @@ class CountedPass:
             for number in range(1, ROUNDS + 1):
                 on_round(workload)
                 round_ = self._run.setup.plan.round(workload.scenario, workload.track, number)
+                round_ = replace(round_, calls=dict.fromkeys(operations or (), 1))
                 self._add(workload, counts, self._run.run_round(round_))
                 found = [self._finding(workload, *key, *both) for key, both in counts.items() if all(both)]
                 if all(finding.state is State.PASSED for finding in found):

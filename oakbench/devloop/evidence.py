@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import median
@@ -15,7 +15,10 @@ from oakbench.rows.metrics import Metric
 from oakbench.runner.plan import declared_name
 from oakbench.scenarios.lanes import Lane
 
-_CAPABILITY_GAP = "capability_gap:"
+URGENT = 5
+"""With this much evidence of a worsening, a check's operation is timed without the others of its scenario."""
+_SHARE_AFTER_FINDING = 0.4
+_GAPS = ("capability_gap:", "not_in_history:")
 _PREREQUISITE = "prerequisite_failed:"
 
 
@@ -58,8 +61,11 @@ class GateEvidence:
         arms: tuple[str, str],
         kinds: Collection[str],
         threshold: float,
+        repeats: Mapping[str, int] | None = None,
+        is_screened: Callable[[Workload, str], bool] = lambda _workload, _operation: False,
     ) -> None:
-        self._arms = arms
+        """`repeats` gives each lane's number of calls in a trial, if that is not 1."""
+        self._arms, self._repeats, self._is_screened = arms, repeats or {}, is_screened
         self._noisy = {
             name: frozenset().union(*map(lane.contract.noisy_metrics, kinds)) for name, lane in lanes.items()
         }
@@ -83,7 +89,7 @@ class GateEvidence:
         }
         self.compared_pairs = 0
         self.rounds: Counter[Workload] = Counter()
-        self.seconds: dict[Workload, list[float]] = defaultdict(list)
+        self._seconds: dict[Workload, list[float]] = defaultdict(list)
         self.broken: dict[FailedOperation, None] = {}
         """The operations that the baseline did and the candidate did not."""
         self.unjudged: dict[FailedOperation, None] = {}
@@ -94,7 +100,7 @@ class GateEvidence:
         """The operations that a build did not do in some round, for which no more rounds are run."""
         self._timed_out: set[Workload] = set()
 
-    def add_round(self, workload: Workload, rows: Iterable[Row]) -> None:
+    def add_round(self, workload: Workload, rows: Iterable[Row], seconds: float | None = None) -> None:
         by_arm: dict[str, dict[str, Row]] = defaultdict(dict)
         for row in rows:
             by_arm[row["subject"]][row["operation"]] = row
@@ -109,20 +115,22 @@ class GateEvidence:
                 if "timeout" in (before["status"], after["status"]):
                     self._timed_out.add(workload)
         self.rounds[workload] += 1
+        if seconds is not None:
+            self._seconds[workload].append(seconds)
 
     def _add_pair(self, workload: Workload, before: Row, after: Row) -> None:
         checks, operation = self.checks[workload], before["operation"]
         self.compared_pairs += 1
         for metric in self._gated[workload, operation]:
-            old, new = metric.value(before), metric.value(after)
-            if old is not None and new is not None:
+            old, new = metric.samples(before), metric.samples(after)
+            if old and new:
                 if (operation, metric.name) not in checks:
                     noisy = metric.name in self._noisy[workload.lane]
                     checks[operation, metric.name] = MetricCheck(
-                        workload, operation, metric, noisy, self.rules
+                        workload, operation, metric, noisy, self.rules, self._is_screened(workload, operation)
                     )
-                checks[operation, metric.name].add(old, new)
-            elif old is not None:
+                checks[operation, metric.name].add_trial(list(zip(old, new, strict=False)))
+            elif old:
                 why = after["measurement_source"].get(metric.name, "unmeasured")
                 self.unjudged[
                     FailedOperation(*workload, operation, after["subject"], f"no {metric.name}", why)
@@ -133,7 +141,7 @@ class GateEvidence:
         reason = row["skip_reason"] or row["detail"]
         if row is after:
             faults = self.broken
-        elif reason.startswith(_CAPABILITY_GAP):
+        elif reason.startswith(_GAPS):
             faults = self.gaps
         else:
             faults = self.unjudged
@@ -145,15 +153,42 @@ class GateEvidence:
         if not known and not (reason.startswith(_PREREQUISITE) and faults):  # its cause is already there
             faults[fault] = None
 
+    def _undecided_by_operation(self, workload: Workload) -> Iterator[tuple[str, MetricCheck]]:
+        """Yield the checks that more rounds could decide. After a timeout, each round would take too long."""
+        if workload not in self._timed_out:
+            for (operation, _), check in self.checks[workload].items():
+                if check.state is State.UNDECIDED and (workload, operation) not in self._faulty:
+                    yield operation, check
+
     def _undecided(self, workload: Workload) -> list[MetricCheck]:
-        """The checks that more rounds could decide. After a timeout, each round would take too long."""
-        return [
-            check
-            for (operation, _), check in self.checks[workload].items()
-            if check.state is State.UNDECIDED
-            and (workload, operation) not in self._faulty
-            and workload not in self._timed_out
-        ]
+        return [check for _, check in self._undecided_by_operation(workload)]
+
+    def next_calls(self, workload: Workload) -> dict[str, int] | None:
+        """Return how often the next round should time each operation. The first times them all once: None.
+
+        Those that seem to be worse come first. One that failed stays, so that it is not blamed on another.
+        """
+        if not self.rounds[workload]:
+            return None
+        undecided = list(self._undecided_by_operation(workload))
+        urgent = [(name, check) for name, check in undecided if check.suspicion >= URGENT]
+        faults = (f for f in (*self.broken, *self.unjudged) if (f.lane, f.scenario, f.track) == workload)
+        calls = {fault.operation: 1 for fault in faults}
+        for name, check in urgent or undecided:
+            wanted = 1 if check.is_being_screened else self._repeats.get(workload.lane, 1)
+            calls[name] = max(calls.get(name, 1), wanted)
+        return calls
+
+    @property
+    def slower_operations(self) -> list[tuple[Workload, str]]:
+        """The operations that have regressed in a metric of time."""
+        found = (
+            (workload, operation)
+            for workload, checks in self.checks.items()
+            for (operation, _), check in checks.items()
+            if check.state is State.REGRESSED and check.unit == "ms"
+        )
+        return list(dict.fromkeys(found))
 
     def is_open(self, workload: Workload) -> bool:
         return not self.rounds[workload] or bool(self._undecided(workload))
@@ -181,7 +216,7 @@ class GateEvidence:
 
     def round_seconds(self, workload: Workload) -> float:
         """Estimate how long the workload's next round will take."""
-        recent = self.seconds[workload][-3:]
+        recent = self._seconds[workload][-3:]
         return min(recent) if recent else 0.0
 
     def seconds_to_settle(self) -> float:
@@ -194,31 +229,38 @@ class GateEvidence:
 
 def sample(
     evidence: GateEvidence,
-    run_round: Callable[[Workload, int], Iterable[Row]],
+    run_round: Callable[[Workload, int, Mapping[str, int] | None], Iterable[Row]],
     clock: Callable[[], float],
-    deadline: float,
+    budget_s: float,
     max_rounds: int | None = None,
 ) -> None:
     """Give rounds to the most urgent undecided workload, until every check is decided or time is up.
 
-    Every workload gets its first round whatever the time, so that a broken operation is always found.
+    `clock` gives the seconds since the gate began. Every workload gets its first round whatever the time, so
+    that a broken operation is always found. Once an operation is known to be slower, the verdict cannot change,
+    so the later part of the budget goes only to other checks that seem to be worse.
     """
+
+    def has_time(workload: Workload) -> bool:
+        is_needed = not evidence.slower_operations or evidence.urgency(workload)[0] >= URGENT
+        return clock() + evidence.round_seconds(workload) <= budget_s * (
+            1 if is_needed else _SHARE_AFTER_FINDING
+        )
+
     while True:
-        due = [workload for workload in evidence.checks if not evidence.rounds[workload]]
-        if not due:
-            due = [
-                workload
-                for workload in evidence.checks
-                if evidence.is_open(workload)
-                and (max_rounds is None or evidence.rounds[workload] < max_rounds)
-                and clock() + evidence.round_seconds(workload) <= deadline
-            ]
+        due = [workload for workload in evidence.checks if not evidence.rounds[workload]] or [
+            workload
+            for workload in evidence.checks
+            if evidence.is_open(workload)
+            and (max_rounds is None or evidence.rounds[workload] < max_rounds)
+            and has_time(workload)
+        ]
         if not due:
             return
         workload = max(due, key=evidence.urgency)
         started = clock()
-        evidence.add_round(workload, run_round(workload, evidence.rounds[workload] + 1))
-        evidence.seconds[workload].append(clock() - started)
+        rows = list(run_round(workload, evidence.rounds[workload] + 1, evidence.next_calls(workload)))
+        evidence.add_round(workload, rows, clock() - started)
 
 
 class ControlRounds:

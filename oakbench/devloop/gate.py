@@ -72,6 +72,22 @@ def workloads_of(setups: Iterable[GateSetup]) -> list[Workload]:
     ]
 
 
+def new_evidence(setups: Sequence[GateSetup], arms: tuple[str, str], threshold: float) -> GateEvidence:
+    """Return the evidence of a gate that has run no round yet."""
+    builds = setups[0].trials.selection.builds
+    kinds = [builds[name].kind.name for name in setups[0].plan.subjects[:2]]
+    by_lane = {setup.settings.lane: setup for setup in setups}
+
+    def is_screened(workload: Workload, operation: str) -> bool:
+        setup = by_lane[workload.lane]
+        screens = gate_settings(setup).screens
+        return screens and setup.trials.selection.profile.is_screened(kinds[1], workload.scenario, operation)
+
+    lanes = {name: gated_lane(setup) for name, setup in by_lane.items()}
+    repeats = {name: setup.trials.selection.profile.repeats for name, setup in by_lane.items()}
+    return GateEvidence(lanes, workloads_of(setups), arms, set(kinds), threshold, repeats, is_screened)
+
+
 def unmeasurable(setup: GateSetup, limits: GateLimits) -> Verdict | None:
     """Return a verdict at once if a build is missing, or would start another copy of its system.
 
@@ -127,13 +143,7 @@ class Gate:
             self._lanes = {setup.settings.lane: gated_lane(setup) for setup in self._setups}
             self.count_threshold = self._settings.count_threshold
             self._uncounted: list[FailedOperation] = []
-            self._evidence = GateEvidence(
-                self._lanes,
-                workloads_of(self._setups),
-                (self._subjects[0], self._subjects[1]),
-                {first.trials.selection.builds[name].kind.name for name in self._subjects[:2]},
-                limits.threshold,
-            )
+            self._evidence = new_evidence(self._setups, (self._subjects[0], self._subjects[1]), limits.threshold)
             self._control = ControlRounds(self._subjects, first.trials.selection.catalog.metrics[TIME])
             self._counts: list[Finding] = []
             self._warnings = [warning for run in self._runs.values() for warning in run.warnings]
@@ -187,19 +197,27 @@ class Gate:
             )
             with Run.start(counted, results_dir, latest=False) as run:
                 counting = CountedPass(run, self._lanes[setup.settings.lane], self.count_threshold)
-                self._counts += counting.findings(workloads_of([setup]), on_round)
+                self._counts += counting.findings(
+                    workloads_of([setup]), on_round, self._settings.gated_operations
+                )
                 run.finish()
             self._warnings += counting.warnings
             self._uncounted += counting.unjudged
             self._rows.append(str(run.store.rows_path))
 
-    def sample(self, started: float, on_round: OnRound) -> float:
-        """Run rounds until all is decided or the budget ends. Return the seconds since `started`."""
+    def sample(
+        self, started: float, on_round: Callable[[Workload, Sequence[tuple[Workload, str]]], None]
+    ) -> float:
+        """Run rounds until all is decided or the budget ends. Return the seconds since `started`.
 
-        def run_round(workload: Workload, number: int) -> list[Row]:
-            on_round(workload)
+        Before each round, `on_round` gets its workload and the operations that are known to be slower.
+        """
+
+        def run_round(workload: Workload, number: int, calls: Mapping[str, int] | None) -> list[Row]:
+            on_round(workload, self._evidence.slower_operations)
             run = self._runs[workload.lane]
-            round_, arms = run.setup.plan.round(workload.scenario, workload.track, number), self._subjects[:2]
+            round_ = replace(run.setup.plan.round(workload.scenario, workload.track, number), calls=calls)
+            arms = self._subjects[:2]
             kinds = [run.setup.trials.selection.builds[name].kind for name in arms]
 
             def store_changes(outcomes: RoundOutcomes) -> None:
@@ -209,8 +227,8 @@ class Gate:
             self._control.add_round(rows)
             return rows
 
-        deadline, most = started + self._limits.budget_s, self._limits.max_rounds or MAX_ROUNDS
-        sample(self._evidence, run_round, time.monotonic, deadline, most)
+        most = self._limits.max_rounds or MAX_ROUNDS
+        sample(self._evidence, run_round, lambda: time.monotonic() - started, self._limits.budget_s, most)
         return time.monotonic() - started
 
     def conclude(self, spent_s: float) -> Verdict:
@@ -297,7 +315,7 @@ class Gate:
 
     def _output_changes(self, checks: Sequence[Finding]) -> Iterator[OutputChange]:
         """Yield the stored diff of each operation whose output is known to have changed."""
-        moved = (f for f in checks if f.state is not State.PASSED and f.metric in OUTPUT_METRICS)
+        moved = (f for f in checks if f.state not in (State.PASSED, State.SCREENED) and f.metric in OUTPUT_METRICS)
         for lane, *step in dict.fromkeys((f.lane, f.scenario, f.track, f.operation) for f in moved):
             if diff := read_output_change(self._runs[lane].store.run_dir, *step):
                 yield OutputChange(lane, step[0], step[1], step[2], diff)

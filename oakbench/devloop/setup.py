@@ -18,8 +18,8 @@ from oakbench.vcs.trials import VcsTrials, check_disk, set_up_vcs_trials
 PURPOSE = "gate"
 PROFILE = "gate"
 THRESHOLD = 0.1
-BUDGET_S = 300.0
-CONTROL_ROUNDS = 2
+BUDGET_S = 120.0
+CONTROL_ROUNDS = 1
 """The first rounds, in which the control and the guardrail run too."""
 
 
@@ -34,6 +34,8 @@ class GateSettings:
     """The metrics to judge, in place of the lane's."""
     gated_operations: tuple[str, ...] | None = field(default=None, metadata=FIXED)
     """The operations to judge. None means all of them."""
+    screens: bool = False
+    """Whether the operations that the profile lists under `screened` are only screened."""
     copies: Mapping[str, str] = field(default_factory=dict)
     """Further subjects, each declared like the one that it names. One with no `--bin` is a control."""
     early_subjects: tuple[str, ...] = ()
@@ -71,7 +73,12 @@ def set_up_lane(options: Options, catalog: Catalog, probe: bool = True) -> GateS
     setup = replace(
         setup,
         plan=replace(setup.plan, early_subjects=early, early_rounds=settings.early_rounds, open_ended=True),
-        trials=replace(setup.trials, full_oracle_rounds=settings.full_oracle_rounds, controls=controls),
+        trials=replace(
+            setup.trials,
+            full_oracle_rounds=settings.full_oracle_rounds,
+            controls=controls,
+            chosen_operations=settings.gated_operations,
+        ),
         more_settings=(*setup.more_settings, settings),
         lockstep=settings.lockstep,
     )

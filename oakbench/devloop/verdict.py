@@ -116,6 +116,11 @@ def _blocks(verdict: Verdict) -> Iterator[Block]:
     yield _reason(verdict)
     if verdict.verdict is not Result.PASS and (passed := _passed_metrics(verdict)):
         yield f"Passed in every operation that was compared: {', '.join(passed)}."
+    if screened := dict.fromkeys(finding.operation for finding in verdict.with_state(State.SCREENED)):
+        yield (
+            f"Only screened, with no sign of a large worsening: {', '.join(screened)}. "
+            "To gate these in full, give a --budget."
+        )
     for title, faults in (("Broken", verdict.broken), ("Not judged", verdict.unjudged)):
         if faults:
             yield from (Heading(title), Items([_fault(fault) for fault in faults]))
@@ -160,7 +165,8 @@ def _reason(verdict: Verdict) -> str:
     undecided = len(verdict.with_state(State.UNDECIDED))
     if verdict.verdict is Result.PASS:
         counted = f" No gated count rose by {share * 100:g}%." if (share := verdict.count_threshold) else ""
-        return f"A worsening of {threshold} is ruled out in each of {total} ({spent}).{counted}"
+        ruled_out = plural(len(verdict.checks) - len(verdict.with_state(State.SCREENED)), "check")
+        return f"A worsening of {threshold} is ruled out in each of {ruled_out} ({spent}).{counted}"
     if verdict.verdict is Result.NOT_MEASURED:
         return "No operation was measured for both builds."
     if verdict.broken:
@@ -186,7 +192,7 @@ def _reason(verdict: Verdict) -> str:
 
 def _change(finding: Finding) -> str:
     if finding.stalls is not None:
-        often = f", at least doubled in {plural(finding.stalls, 'round')}" if finding.stalls else ""
+        often = f", at least doubled in {plural(finding.stalls, 'call')}" if finding.stalls else ""
         return f"{finding.ratio} in the mean{often}"
     if finding.ratio is not None:
         return f"{finding.ratio}{' (exact, but it varies)' if finding.varies else ''}"

@@ -10,7 +10,8 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Self
@@ -25,6 +26,36 @@ AtExit = Callable[[int], None]
 """Called if a command leaves processes running, while they are suspended. It gets stdout's size so far."""
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from oakbench.execution.supervisor import serve; serve()"
+
+
+_turn = threading.local()
+
+
+@contextlib.contextmanager
+def taking_turns(lock: threading.Lock) -> Iterator[None]:
+    """Hold `lock` in the block, except while waiting for a command.
+
+    Threads that share a lock then overlap their commands. Their Python code would not run in parallel anyway,
+    and is several times slower if it is interleaved at each system call.
+    """
+    with lock:
+        _turn.lock = lock
+        try:
+            yield
+        finally:
+            _turn.lock = None
+
+
+@contextlib.contextmanager
+def _letting_others_run() -> Iterator[None]:
+    lock = getattr(_turn, "lock", None)
+    if lock:
+        lock.release()
+    try:
+        yield
+    finally:
+        if lock:
+            lock.acquire()
 
 
 class Supervisor:
@@ -84,7 +115,8 @@ class Supervisor:
         """Send a request and wait for the answer. Sending it again tells a paused supervisor to continue."""
         try:
             self._channel.send(request)
-            answer: TimedResult | Paused | str = self._channel.recv()
+            with _letting_others_run():
+                answer: TimedResult | Paused | str = self._channel.recv()
         except (EOFError, OSError) as error:
             raise RunStoppedError(f"the process that supervised {request.argv[0]} died") from error
         return answer

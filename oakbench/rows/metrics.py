@@ -34,6 +34,14 @@ class Metric:
         parts = [part for name in self.sum_of if (part := row.get(name)) is not None]
         return sum(parts) if len(parts) == len(self.sum_of) else None
 
+    def samples(self, row: Mapping[str, Any]) -> list[float]:
+        """Return the metric's value in each of the calls that a row stands for. Empty if it is null."""
+        if self.value(row) is None:
+            return []
+        varied, calls = row.get("samples", {}), row.get("repeats", 1)
+        parts = (varied.get(name) or [row[name]] * calls for name in self.sum_of or (self.name,))
+        return [sum(values) for values in zip(*parts, strict=True)]
+
 
 def load_metrics(folders: DataFolders) -> dict[str, Metric]:
     entries = folders.entries("config/metrics.toml", "metrics", "metrics")

@@ -1,8 +1,8 @@
 """Plans a run's rounds from a seed. The same arguments give the same rounds on any machine."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -21,10 +21,8 @@ class Round:
     track: str
     number: int
     order: tuple[str, ...]
-    rows: frozenset[str] | None = None
-    """The rows that each trial must give, if not all of its scenario's."""
-    repeats: int = 1
-    """How often a trial makes each timed call, where it can."""
+    calls: Mapping[str, int] | None = field(default=None, compare=False)
+    """If given, the only rows that each trial must give, each with the number of times to make its call."""
 
     @property
     def warmup(self) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import queue
+import threading
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 from oakbench.documents.files import safe_file_name
 from oakbench.errors import RunStoppedError
 from oakbench.execution import machine
+from oakbench.execution.timed import taking_turns
 from oakbench.rows import Row
 from oakbench.rows.contracts import ROW_VERSION, Contract
 from oakbench.runner.outcome import Outcome
@@ -92,7 +94,7 @@ class RoundRunner:
         """Let each trial make a timed call before any makes its next. Their untimed work runs side by side."""
         running: dict[str, Steps] = {}
         turns: dict[str, Turn | None] = dict.fromkeys(round_.order)
-        outcomes = {}
+        outcomes, lock = {}, threading.Lock()
 
         def advance(subject: str) -> None:
             try:
@@ -102,8 +104,9 @@ class RoundRunner:
                 del turns[subject]
 
         def reach_turn(subject: str) -> None:
-            while subject in turns and turns[subject] is None:
-                advance(subject)
+            with taking_turns(lock):
+                while subject in turns and turns[subject] is None:
+                    advance(subject)
 
         with (
             self._stopping_on_os_errors(),

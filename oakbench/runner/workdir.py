@@ -23,6 +23,7 @@ TRIAL_PATH_LENGTH = len("oakbench-20230101T000000.000000Z-0000/trial~0")
 _SHARED_MEMORY = Path("/dev/shm")
 _MAX_IN_MEMORY_BYTES = 500_000_000
 _MAX_TRASH_BYTES = 500_000_000
+_SCRATCH_PER_TREE = 2  # a trial asks for about twice the scratch space that its own folder takes
 # A scenario's name cannot contain ~, so these prefixes never match a folder kept by --keep-workdirs.
 _TRIAL, _SCRATCH, _TRASH = "trial~", "scratch~", "spent~"
 
@@ -77,7 +78,7 @@ class RunFolder:
             remove_tree(scratch)
             if root.exists():
                 with self._trash_lock:
-                    self._keep_or_discard(root, label, scratch_bytes)
+                    self._keep_or_discard(root, label, scratch_bytes // _SCRATCH_PER_TREE)
 
     def _keep_or_discard(self, root: Path, label: str, size: int) -> None:
         """Keep a finished trial's folder, or mark it as trash. Deleting small trials in batches is faster."""

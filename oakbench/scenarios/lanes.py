@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from oakbench.command_semantics import DEFAULT_TRACK
@@ -13,7 +13,7 @@ from oakbench.execution.timed import BACKGROUND_WAIT_S
 from oakbench.rows.contracts import Contract, lane_settings
 from oakbench.runner.plan import declared_name, variant_name
 from oakbench.scenarios.loading import with_sizes
-from oakbench.scenarios.steps import ParallelStep, Scenario
+from oakbench.scenarios.steps import ANY_KIND, ParallelStep, Scenario
 
 DEFAULT_PROFILE = "micro"
 MAX_WORKERS = 256
@@ -30,6 +30,7 @@ class Profile:
     tracks: tuple[str, ...] = (DEFAULT_TRACK,)
     warmup: bool = False
     repeats: int = 1
+    screened: Mapping[str, Collection[str]] = field(default_factory=dict)
     settle: bool = True
     timeout_s: float = 120
     background_wait_s: float = BACKGROUND_WAIT_S
@@ -37,6 +38,10 @@ class Profile:
     instruction_levels: tuple[str, ...] = ("zero-shot",)
     agent_timeout_s: float = 600
     benchmark: str | None = None
+
+    def is_screened(self, kind: str, scenario: str, operation: str) -> bool:
+        listed = {*self.screened.get(ANY_KIND, ()), *self.screened.get(kind, ())}
+        return not listed.isdisjoint((operation, f"{declared_name(scenario)}/{operation}"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +140,11 @@ def _profile(
         with_sizes(
             scenarios[scenario].fixture, entry["scenarios"][scenario] or {}, place.at("scenarios", scenario)
         )
+    rows = [(scenario, row) for scenario in entry.get("scenarios", ()) for row in scenarios[scenario].row_names]
+    known = {name for scenario, row in rows for name in (row, f"{scenario}/{row}")}
+    for kind, listed in entry.get("screened", {}).items():
+        for row in sorted(set(listed) - known):
+            raise place.at("screened", kind).error(unknown("operation", row, known))
     for track in entry.get("tracks", ()):
         if track not in tracks:
             raise place.at("tracks").error(unknown("track", track, tracks))

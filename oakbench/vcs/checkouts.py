@@ -1,8 +1,8 @@
 """The settings of a trial, its checkouts with their oracles, and its server."""
 
 import contextlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,7 +42,8 @@ class Trial:
     """Carries out the scenario's agent step, if it has one."""
     prepared: "PreparedRepository | None" = None
     """The repository that it starts from, if its scenario's history is imported."""
-    repeats: int = 1
+    repeats: Mapping[str, int] = field(default_factory=dict)
+    """How often it makes the call of each row, where that is more than once."""
 
 
 class TrialCheckouts:

@@ -34,7 +34,7 @@ class Rewinder:
         self._proved: dict[tuple[Effect, bytes], _ProvedCall] = {}
         self._touched: set[str] = set()
         self._changes: Changes = {}
-        self._was_adopted = False
+        self._was_adopted = self._has_written = False
         self._key: tuple[Effect, bytes] = frozenset(), b""
 
     def _effect(self, changes: Changes) -> Effect:
@@ -53,9 +53,15 @@ class Rewinder:
         effect = self._effect(self._checkpoint.changes()) if self._proved else None
         return any(effect == proved for proved, _ in self._proved)
 
-    def observe(self, results: Sequence[TimedResult]) -> None:
-        """Note what the call that just ended wrote and printed."""
-        self._changes, self._was_adopted = self._checkpoint.changes(), False
+    def observe(self, results: Sequence[TimedResult], may_look_later: bool) -> None:
+        """Note what the call that just ended wrote and printed.
+
+        With `may_look_later`, the files are not looked at while no call has written any. Whatever such a call
+        wrote is still there after the last one.
+        """
+        is_unchanged = may_look_later and self._proved and not self._has_written
+        self._changes, self._was_adopted = {} if is_unchanged else self._checkpoint.changes(), False
+        self._has_written |= bool(self._changes)
         printed = hashlib.sha256()
         for result in results:
             printed.update(b"%d %d %d " % (result.returncode, result.stdout_bytes, result.stderr_bytes))

@@ -81,6 +81,8 @@ class VcsTrials(TrialKind):
     """After this many rounds, snapshots are verified only at the end of each trial. None means never."""
     controls: Mapping[str, str] = field(default_factory=dict)
     """Maps each control subject to the subject that it measures a second time."""
+    chosen_operations: tuple[str, ...] | None = None
+    """If given, only the scenarios with one of these operations will run."""
     library: "Library | None" = None
     """The imported repositories, if any scenario starts from one."""
 
@@ -124,7 +126,8 @@ class VcsTrials(TrialKind):
         """Import what the trials start from, so that no round waits for it."""
         builds = [build for build in self.selection.builds.values() if build.program]
         for scenario in self.scenarios.values():
-            if self.library and scenario.imported:
+            will_run = not set(scenario.row_names).isdisjoint(self.chosen_operations or scenario.row_names)
+            if self.library and scenario.imported and will_run:
                 for build in builds:
                     self.library.prepared(scenario, build)
 
@@ -165,15 +168,11 @@ class VcsTrials(TrialKind):
         selection, last_full = self.selection, self.full_oracle_rounds
         scenario, build = self.scenarios[round_.scenario], selection.builds[subject]
         metrics = frozenset(selection.lane.contract.metrics_of(self.metrics(round_.scenario)))
-        repeats = round_.repeats if scenario.can_rewind else 1
-        deferred = (
-            last_full is not None
-            and round_.number > last_full
-            and repeats == 1
-            and _can_defer(scenario, build)
-        )
-        if round_.rows is not None:
-            scenario = scenario.only(round_.rows)
+        calls = round_.calls or {}
+        repeats = {row: count for row, count in calls.items() if count > 1 and scenario.can_rewind}
+        is_late = last_full is not None and round_.number > last_full
+        deferred = is_late and not repeats and _can_defer(scenario, build)
+        scenario = scenario.only(calls) if calls else scenario
         trial = Trial(build, scenario, round_.track, selection.profile, deferred, None, self._rtt_ms, metrics)
         return replace(trial, repeats=repeats)
 

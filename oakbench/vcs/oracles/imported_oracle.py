@@ -154,7 +154,7 @@ class ImportedOracle:
         return self._oracle.sizes()
 
     def _prove_deletion(self, _: StepOutput) -> None:
-        stale, ids = set(self._source.choices.stale_branches), self._repository.ids
+        stale, ids = set(self._source.choices.deleted_branches), self._repository.ids
         wanted = {name: ids[commit] for name, commit in self._source.branches.items() if name not in stale}
         with self._oracle.asking() as copy:
             _require_branches(wanted, named_ids(copy, "branches"))

@@ -48,10 +48,10 @@ def store_sizes(checkout: Checkout) -> dict[str, float]:
     return dict(zip(SIZES, (lengths, blocks * _STAT_BLOCK_BYTES), strict=True))
 
 
-def store_files(checkout: Checkout) -> dict[str, int]:
-    """Return the size of each file in the store, apart from locks and the cache of file times."""
+def store_files(checkout: Checkout) -> dict[str, tuple[int, int]]:
+    """Return the size and the mtime of each file in the store, apart from locks and the cache of file times."""
     return {
-        name: status.st_size
+        name: (status.st_size, status.st_mtime_ns)
         for name, status in _store_entries(checkout)
         if stat.S_ISREG(status.st_mode)
         and name not in checkout.kind.file_cache

@@ -29,7 +29,7 @@ from oakbench.vcs.repositories.cache import cached, digest_of
 from oakbench.vcs.repositories.source import SourceHistory
 from oakbench.vcs.repositories.sources import TIMEOUT_S, content_digest
 
-_FORMAT = 1
+_FORMAT = 2
 """Raise it when an entry's layout or its verification changes."""
 _IDS = "ids.json"
 _VERIFIED_MARKS = ("head", "recent", "old", "topic")

@@ -16,6 +16,7 @@ from oakbench.vcs.repositories.source import SourceHistory
 from oakbench.vcs.repositories.sources import NoSourceProgramError, Sources, later_state
 
 _ON_TOPIC = ("merge", "rebase", "merge_base")
+_ON_MAIN_LINE = ("fetch", "full_clone", "shallow_clone")
 _MISSING_MARKS = {"topic": "second commit", "moves": "recent commit that moves files"}
 _ON_FILE = ("path_log", "blame", "stored_file", "rename", "file")
 
@@ -33,8 +34,9 @@ class PreparedRepository:
         choices, oracle = self.repository.source.choices, step.oracle
         paths = {**dict.fromkeys(_ON_FILE, choices.path), "path_diff": choices.folder}
         texts = {"search": choices.text, "grep": choices.text, "message_search": choices.message_text}
-        texts["delete_branches"] = " ".join(choices.stale_branches)
-        branch = TOPIC_BRANCH if oracle in _ON_TOPIC else choices.branch if oracle == "fetch" else step.branch
+        texts["delete_branches"] = " ".join(choices.deleted_branches)
+        branches = {**dict.fromkeys(_ON_TOPIC, TOPIC_BRANCH), **dict.fromkeys(_ON_MAIN_LINE, choices.branch)}
+        branch = branches.get(oracle, step.branch)
         return replace(
             step, path=step.path or paths.get(oracle), text=step.text or texts.get(oracle), branch=branch
         )

@@ -16,6 +16,7 @@ from oakbench.fixtures.edits import line_counts
 from oakbench.vcs.oracles.tree import Entry, Tree, with_files
 
 STORE_NAME, CHOICES_NAME = "history.git", "choices.json"
+_DELETED_BRANCHES = 20
 _TYPES = {int(FileMode.LINK): "link", int(FileMode.BLOB_EXECUTABLE): "executable"}
 
 
@@ -35,7 +36,13 @@ class Choices:
     message_text: str
     topic_commits: list[str]
     stale_branches: list[str]
+    """The branches that the upstream has deleted."""
     facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def deleted_branches(self) -> list[str]:
+        """The branches that a step deletes."""
+        return self.stale_branches[:_DELETED_BRANCHES]
 
 
 @dataclass(frozen=True, slots=True)
