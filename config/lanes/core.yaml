@@ -20,11 +20,11 @@ profiles:
     rounds: 10
     repeats: 6
     screened:
-      # clone.shallow, snapshot.dirty and branch.switch do the same kinds of work.
-      "*": [clone.full, file.rename, snapshot.checkout]
+      # Other operations do the same kinds of work.
+      "*": [process.spawn, tiny_text/status.clean, clone.full, file.rename, snapshot.checkout]
       # jj's calls take several times as long as git's, so the budget holds one operation of each family.
       jj:
-        [process.spawn, repo.init, snapshot.initial, tiny_text/status.clean, branch.create, restore.all,
+        [repo.init, snapshot.initial, branch.create, restore.all,
          one_binary/snapshot.dirty, log.walk, log.graph, snapshot.describe, branch.containing, log.search, log.messages,
          log.patches, diff.paths, diff.renames, files.list, file.show, files.search, branch.base, branch.merge,
          tree.clean, tag.list, branch.delete, store.gc, clone.shallow]

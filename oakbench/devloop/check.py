@@ -4,11 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import combinations_with_replacement
 from statistics import fmean, median
 from typing import NamedTuple
 
-from oakbench.devloop.sequential import EValue, MeanTest, TrialValue, lower_bound, rounds_to_show, upper_bound
+from oakbench.devloop.sequential import (
+    EValue,
+    MeanTest,
+    TrialValue,
+    lower_bound,
+    rounds_to_show,
+    rounds_without_noise,
+    upper_bound,
+)
 from oakbench.reporting import statistics
 from oakbench.reporting.statistics import Ratio, log_ratio, margin_floor
 from oakbench.rows.metrics import Metric
@@ -28,6 +35,7 @@ SUSPECT = 3
 _TESTS = 2
 """Each check tests for a worsening twice: in the typical pair, and in the mean."""
 
+_WINSOR_LIMIT = 0.2
 _OUTLIER = 0.3
 _USUAL_SPREAD = 0.15  # stands in for the spread of log ratios while the rounds are few
 
@@ -90,12 +98,21 @@ class Rules:
 
 
 def _centre(values: Sequence[float]) -> float:
-    """Return the Hodges-Lehmann estimate, which one stalled call among several hardly moves."""
-    return median((one + other) / 2 for one, other in combinations_with_replacement(values, 2))
+    """Return a mean in which no value counts as far from the median, so that one stall hardly moves it."""
+    middle = median(values)
+    return middle + fmean(max(-_WINSOR_LIMIT, min(value - middle, _WINSOR_LIMIT)) for value in values)
 
 
 class MetricCheck:
-    def __init__(self, workload: Workload, operation: str, metric: Metric, noisy: bool, rules: Rules, screened: bool = False) -> None:
+    def __init__(
+        self,
+        workload: Workload,
+        operation: str,
+        metric: Metric,
+        noisy: bool,
+        rules: Rules,
+        screened: bool = False,
+    ) -> None:
         self._workload, self._operation, self._metric, self._rules = workload, operation, metric, rules
         self._noisy, self._screened = noisy, screened
         self._varies = False
@@ -203,6 +220,20 @@ class MetricCheck:
             return 0
         typical = self._is_worse.amount if self._is_worse.amount >= SUSPECT and self._matters() else 0
         return max(typical, self._mean.suspicion if self._mean.suspicion >= SUSPECT else 0)
+
+    def calls_wanted(self, usual: int) -> int:
+        """Return how many calls the next trial should make, so that the check's tests end at about one time."""
+        if usual == 1 or self.is_being_screened:
+            return 1
+        if self.suspicion:
+            return usual
+        if not self._noisy:
+            return max(min(EXACT_PASS_CALLS - len(self._pairs), usual - 1), 1)
+        needed = self._mean.calls_to_bound(PASS_ALPHA) + 1
+        if self._tolerable_at:
+            return min(needed, 2 * usual)
+        rounds = rounds_without_noise(self._is_tolerable.amount, PASS_ALPHA)
+        return max(min(math.ceil(needed / rounds), 2 * usual), usual * 2 // 3)
 
     def rounds_to_settle(self) -> float:
         """Estimate how many more rounds the check needs, assuming that its current estimate is right."""

@@ -147,7 +147,8 @@ class GateEvidence:
             faults = self.unjudged
         fault = FailedOperation(*workload, row["operation"], row["subject"], row["status"], reason)
         known = any(
-            replace(other, reason=reason) == fault or (other.status == "skipped" and other.reason == reason)
+            replace(other, reason=reason) == fault
+            or (faults is not self.gaps and other.status == "skipped" and other.reason == reason)
             for other in faults
         )
         if not known and not (reason.startswith(_PREREQUISITE) and faults):  # its cause is already there
@@ -175,8 +176,7 @@ class GateEvidence:
         faults = (f for f in (*self.broken, *self.unjudged) if (f.lane, f.scenario, f.track) == workload)
         calls = {fault.operation: 1 for fault in faults}
         for name, check in urgent or undecided:
-            wanted = 1 if check.is_being_screened else self._repeats.get(workload.lane, 1)
-            calls[name] = max(calls.get(name, 1), wanted)
+            calls[name] = max(calls.get(name, 1), check.calls_wanted(self._repeats.get(workload.lane, 1)))
         return calls
 
     @property

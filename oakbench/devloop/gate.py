@@ -143,7 +143,9 @@ class Gate:
             self._lanes = {setup.settings.lane: gated_lane(setup) for setup in self._setups}
             self.count_threshold = self._settings.count_threshold
             self._uncounted: list[FailedOperation] = []
-            self._evidence = new_evidence(self._setups, (self._subjects[0], self._subjects[1]), limits.threshold)
+            self._evidence = new_evidence(
+                self._setups, (self._subjects[0], self._subjects[1]), limits.threshold
+            )
             self._control = ControlRounds(self._subjects, first.trials.selection.catalog.metrics[TIME])
             self._counts: list[Finding] = []
             self._warnings = [warning for run in self._runs.values() for warning in run.warnings]
@@ -315,7 +317,9 @@ class Gate:
 
     def _output_changes(self, checks: Sequence[Finding]) -> Iterator[OutputChange]:
         """Yield the stored diff of each operation whose output is known to have changed."""
-        moved = (f for f in checks if f.state not in (State.PASSED, State.SCREENED) and f.metric in OUTPUT_METRICS)
+        moved = (
+            f for f in checks if f.state not in (State.PASSED, State.SCREENED) and f.metric in OUTPUT_METRICS
+        )
         for lane, *step in dict.fromkeys((f.lane, f.scenario, f.track, f.operation) for f in moved):
             if diff := read_output_change(self._runs[lane].store.run_dir, *step):
                 yield OutputChange(lane, step[0], step[1], step[2], diff)

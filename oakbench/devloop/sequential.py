@@ -19,7 +19,7 @@ Bets = Sequence[tuple[float, float]]
 WEIGHTS = (0.9, 0.07, 0.03)
 """An e-value is a mixture of bets. The first decides quickly; the others still grow in more noise."""
 SINGLE_CALL_BETS: Bets = ((0.09, 0.65), (0.2, 0.5), (0.3, 0.2))
-REPEATED_CALL_BETS: Bets = ((0.05, 0.8), (0.12, 0.6), (0.25, 0.25))
+REPEATED_CALL_BETS: Bets = ((0.055, 0.88), (0.12, 0.6), (0.25, 0.25))
 """A trial's value is steadier if it comes from several calls, so more is staked on it."""
 _RANGE = 30.0  # of log ratios
 _HALVINGS = 22
@@ -29,7 +29,7 @@ _RAREST = 10
 """The cap on one call is such that a stall in one call of this many reaches the threshold."""
 _USUAL_THRESHOLD = 0.1
 """A tighter threshold keeps this one's cap, and so takes more rounds."""
-_TOLERABLE_WEIGHTS, _TOLERABLE_BETS = (0.85, 0.15), ((1.0, 0.92), (1.0, 0.45))
+_TOLERABLE_WEIGHTS, _TOLERABLE_BETS = (0.96, 0.04), ((1.0, 0.95), (1.0, 0.45))
 _WORSE_WEIGHTS, _WORSE_BETS = (0.6, 0.4), ((1.0, 0.85), (1.0, 0.5))
 _NOTABLE = 2
 """The evidence that about two more stalls on the candidate's side give."""
@@ -80,6 +80,12 @@ class EValue:
 def rounds_to_show(distance: float, spread: float, alpha: float) -> float:
     """About how many values it takes to refute a centre that is `distance` from the true one."""
     return math.log(1 / alpha) * (_ROUNDS_WITHOUT_NOISE + 2 * (spread / distance) ** 2)
+
+
+def rounds_without_noise(evidence: float, alpha: float) -> int:
+    """How many more trials of repeated calls it takes to reach 1/alpha, if every bet is won."""
+    growth = math.log1p(REPEATED_CALL_BETS[0][1])
+    return max(math.ceil(-math.log(alpha * margin_floor(evidence)) / growth), 1)
 
 
 def lower_bound(trials: Sequence[TrialValue], alpha: float) -> float:
@@ -148,6 +154,13 @@ class MeanTest:
         """The evidence of a worse mean, or 0 unless it is notable and the mean is past the threshold."""
         evidence = self._is_worse.amount
         return evidence if evidence >= _NOTABLE and self.exceeds(self._threshold) else 0
+
+    def calls_to_bound(self, alpha: float) -> int:
+        """How many more calls would bound the mean, if the two builds took equally long in each."""
+        if self.most_tolerable >= 1 / alpha:
+            return 0
+        growth = math.log1p(_TOLERABLE_BETS[0][1] * self._threshold / (self._cap - self._threshold))
+        return math.ceil(-math.log(alpha * margin_floor(self._is_tolerable.amount)) / growth)
 
     def rounds_to_settle(self, pass_alpha: float, regress_alpha: float) -> float:
         """How many more rounds it should take, if the evidence goes on growing as it has."""

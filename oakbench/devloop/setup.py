@@ -21,6 +21,8 @@ THRESHOLD = 0.1
 BUDGET_S = 120.0
 CONTROL_ROUNDS = 1
 """The first rounds, in which the control and the guardrail run too."""
+CONTROL_SCENARIOS = 2
+"""They run in this many scenarios of each lane."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,15 +71,24 @@ def set_up_lane(options: Options, catalog: Catalog, probe: bool = True) -> GateS
     scenarios = list(setup.trials.scenarios.values())
     if any(scenario.has(AgentStep) for scenario in scenarios):
         raise InputError(f"an agent step cannot be gated; use `oakbench run {run_settings.lane}`")
-    early = frozenset(settings.early_subjects)
+    early, operations = frozenset(settings.early_subjects), settings.gated_operations
+    chosen = [each.name for each in scenarios if operations is None or set(operations) & set(each.row_names)]
+    plan = replace(
+        setup.plan,
+        early_subjects=early,
+        early_rounds=settings.early_rounds,
+        early_scenarios=tuple(chosen[:CONTROL_SCENARIOS]),
+        open_ended=True,
+    )
+    first_trials = frozenset((name, subject) for name in chosen for subject in plan.round(name, "", 1).order)
     setup = replace(
         setup,
-        plan=replace(setup.plan, early_subjects=early, early_rounds=settings.early_rounds, open_ended=True),
+        plan=plan,
         trials=replace(
             setup.trials,
             full_oracle_rounds=settings.full_oracle_rounds,
             controls=controls,
-            chosen_operations=settings.gated_operations,
+            planned=first_trials,
         ),
         more_settings=(*setup.more_settings, settings),
         lockstep=settings.lockstep,

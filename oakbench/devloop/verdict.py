@@ -246,8 +246,8 @@ def _notes(verdict: Verdict) -> Iterator[str]:
     if varying := [finding for finding in verdict.checks if finding.varies]:
         named = ", ".join(dict.fromkeys(f"{finding.operation} {finding.metric}" for finding in varying))
         yield f"exact metrics that varied, and were judged as noisy: {named}"
-    if gaps := dict.fromkeys(fault.reason for fault in verdict.capability_gaps):
-        yield f"not gated: {', '.join(gaps)}"
+    if gaps := dict.fromkeys(fault.operation for fault in verdict.capability_gaps):
+        yield f"not gated, because the baseline or this history lacks them: {', '.join(gaps)}"
     yield from _some(list(verdict.warnings))
 
 

@@ -43,6 +43,8 @@ class Plan:
     early_subjects: frozenset[str] = frozenset()
     """Subjects that take part only in the first `early_rounds` rounds."""
     early_rounds: int = 0
+    early_scenarios: tuple[str, ...] | None = None
+    """The only scenarios in which they take part, if not all."""
     open_ended: bool = False
     """Whether the caller may run rounds past `rounds`, as a gate does until it can decide."""
 
@@ -57,7 +59,8 @@ class Plan:
                     yield self.round(scenario, track, number)
 
     def round(self, scenario: str, track: str, number: int) -> Round:
-        dropped = self.early_subjects if number > self.early_rounds else frozenset()
+        is_early = number <= self.early_rounds and scenario in (self.early_scenarios or self.scenarios)
+        dropped = frozenset() if is_early else self.early_subjects
         present = [name for name in self.subjects if name not in dropped]
         order = [name for name in present if name not in self.missing]
         if self.shuffle and order:

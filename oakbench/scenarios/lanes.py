@@ -140,7 +140,9 @@ def _profile(
         with_sizes(
             scenarios[scenario].fixture, entry["scenarios"][scenario] or {}, place.at("scenarios", scenario)
         )
-    rows = [(scenario, row) for scenario in entry.get("scenarios", ()) for row in scenarios[scenario].row_names]
+    rows = [
+        (scenario, row) for scenario in entry.get("scenarios", ()) for row in scenarios[scenario].row_names
+    ]
     known = {name for scenario, row in rows for name in (row, f"{scenario}/{row}")}
     for kind, listed in entry.get("screened", {}).items():
         for row in sorted(set(listed) - known):

@@ -127,7 +127,11 @@ class StepRunner:
         self, step: OperationStep | ExecStep, spec: CommandSpec, number: int
     ) -> Generator[Turn | None, None, Outcome]:
         """Time and prove a step as often as the trial repeats its calls. `number` is its place in the scenario."""
-        call, repeats, calls = self._prepare(step, spec), self._trial.repeats.get(step.name, 1), list[Outcome]()
+        call, repeats, calls = (
+            self._prepare(step, spec),
+            self._trial.repeats.get(step.name, 1),
+            list[Outcome](),
+        )
         rewinder = Rewinder(self._checkouts) if repeats > 1 or step.undo else None
         for repeat in range(repeats):
             outcome = Outcome(step.name, compatibility_note=self._compatibility_note(call))
@@ -177,7 +181,9 @@ class StepRunner:
             charge_tokens(outcome, call.checkout, command, call.values, result)
         if rewinder:
             is_read = call.operation is not None and call.operation.oracle in READS | {"version"}
-            rewinder.observe(results, may_look_later=is_read and turn.repeat < self._trial.repeats.get(outcome.name, 1) - 1)
+            rewinder.observe(
+                results, may_look_later=is_read and turn.repeat < self._trial.repeats.get(outcome.name, 1) - 1
+            )
         if outcome.status == "timeout" or (server and server.exit_description()):
             raise SkipRestOfTrial(f"prerequisite_failed:{outcome.name}")  # a killed command may leave a lock
         if (

@@ -1,6 +1,7 @@
 """The kind of trial that runs a scenario's steps on a version control system."""
 
 import errno
+import itertools
 import os
 import re
 import shutil
@@ -81,8 +82,8 @@ class VcsTrials(TrialKind):
     """After this many rounds, snapshots are verified only at the end of each trial. None means never."""
     controls: Mapping[str, str] = field(default_factory=dict)
     """Maps each control subject to the subject that it measures a second time."""
-    chosen_operations: tuple[str, ...] | None = None
-    """If given, only the scenarios with one of these operations will run."""
+    planned: frozenset[tuple[str, str]] | None = None
+    """The pairs of a scenario and a subject that will run, if not all do."""
     library: "Library | None" = None
     """The imported repositories, if any scenario starts from one."""
 
@@ -124,12 +125,12 @@ class VcsTrials(TrialKind):
 
     def start(self, context: RunContext) -> None:
         """Import what the trials start from, so that no round waits for it."""
-        builds = [build for build in self.selection.builds.values() if build.program]
-        for scenario in self.scenarios.values():
-            will_run = not set(scenario.row_names).isdisjoint(self.chosen_operations or scenario.row_names)
+        for (name, scenario), build in itertools.product(
+            self.scenarios.items(), self.selection.builds.values()
+        ):
+            will_run = build.program and (self.planned is None or (name, build.name) in self.planned)
             if self.library and scenario.imported and will_run:
-                for build in builds:
-                    self.library.prepared(scenario, build)
+                self.library.prepared(scenario, build)
 
     def compare(self, round_: Round, outcomes: Mapping[str, Sequence[Outcome]]) -> None:
         scenario, builds = self.scenarios[round_.scenario], self.selection.builds
