@@ -117,8 +117,8 @@ scenarios:
   file_history:
     description: A source tree with merges, renames and one long file, whose past is searched and compared.
     fixture: &source_history
-      {version: 1, content: text, files: 120, file_bytes: 1500, store: packed, commits: 300, merge_every: 10,
-       rename_every: 25, moved_files: 80, long_file_lines: 1_000}
+      {version: 1, content: text, files: 220, file_bytes: 1200, store: packed, commits: 300, merge_every: 10,
+       rename_every: 25, moved_files: 220, long_file_lines: 1_000}
     steps:
       - operation: log.path
       - operation: log.search
@@ -168,8 +168,8 @@ scenarios:
       - operation: snapshot.dirty
 
   many_refs:
-    description: A clone with hundreds of branches, of which the upstream has deleted a third.
-    fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: cloned, commits: 50, branches: 360, tags: 200}
+    description: A clone with hundreds of branches, of which the upstream has deleted half.
+    fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: cloned, commits: 50, branches: 400, tags: 600}
     steps:
       - operation: branch.list
       - operation: tag.list

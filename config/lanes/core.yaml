@@ -22,6 +22,7 @@ profiles:
     screened:
       # Other operations do the same kinds of work.
       "*": [process.spawn, tiny_text/status.clean, clone.full, file.rename, snapshot.checkout]
+      oak: [diff.renames]  # it takes ten times as long as any other
       # jj's calls take several times as long as git's, so the budget holds one operation of each family.
       jj:
         [repo.init, snapshot.initial, branch.create, restore.all,

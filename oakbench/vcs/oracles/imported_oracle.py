@@ -137,8 +137,11 @@ class ImportedOracle:
                 raise OracleFailure("the clone's current snapshot is another one")
             if output.step.oracle == "full_clone":
                 self.require_history_kept(copy)
-            elif older := snapshot_graph(copy).keys() & {*self._repository.ids.values()} - {self._head}:
-                raise OracleFailure(f"the clone is not shallow: it has {len(older)} more snapshots")
+            else:
+                tips = {self._source.head, *self._source.tags.values()}
+                older = {own for commit, own in self._repository.ids.items() if commit not in tips}
+                if fetched := older.intersection(snapshot_graph(copy)):
+                    raise OracleFailure(f"the clone is not shallow: it has {len(fetched)} older snapshots")
             _require_restored(self._files, restore(copy))
 
     def _prove_fetch(self, _: StepOutput) -> OracleMetrics:

@@ -21,7 +21,7 @@ _STEPS_BACK = {"head": 0, "recent": 5, "fork": 20, "old": 50}
 """How far back each mark lies on the first-parent line, if the history is that long."""
 _COMMITS_SURVEYED = 1000
 _TOPIC_COMMITS = 5
-_STALE_EVERY = 3
+_STALE_EVERY = 2
 _LONGEST_BLAMED_BYTES = 1_000_000
 _SEARCHABLE = re.compile(r"[A-Za-z][A-Za-z0-9_]{7,40}")
 
