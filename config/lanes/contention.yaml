@@ -10,6 +10,7 @@ noisy_metrics:
   stderr_bytes: *race
   command_tokens: *race
   output_tokens: *race
+repo_scenario: shared_checkout_by_path
 
 profiles:
   micro:

@@ -1,5 +1,5 @@
 schema_version: 1
-description: The everyday local operations, one at a time, on generated trees.
+description: Local operations, one at a time, on generated trees and histories.
 required_keys: [store_bytes, store_disk_bytes]
 ungated:
   process.spawn: [stdout_bytes, output_tokens]  # a longer version number is no regression
@@ -51,10 +51,20 @@ profiles:
     scenarios:
       tiny_text: {files: 20}
       many_small_files: {files: 1_000}
+      project:
+      one_binary:
       wide_dirty_tree: {files: 500}
       few_large_binaries: {files: 2, file_bytes: 4_000_000}
       many_large_binaries: {files: 8, file_bytes: 1_000_000}
       deep_history: {commits: 30}
+      long_history: {commits: 200}
+      file_history: {commits: 100, files: 40, moved_files: 20}
+      diverged_branches:
+      ignored_files: {ignored: 60}
+      wide_tree: {files: 100}
+      many_refs: {branches: 20, tags: 20}
+      loose_objects:
+      served_repository: {commits: 40}
 
   standard:
     description: The sizes to publish.
@@ -83,3 +93,19 @@ profiles:
       few_large_binaries: {files: 2, file_bytes: 1_000_000_000}
       many_large_binaries: {files: 200, file_bytes: 8_000_000}
       deep_history: {commits: 2_000}
+
+  history:
+    description: Histories and trees of the size of a large project.
+    rounds: 10
+    warmup: true
+    timeout_s: 600
+    background_wait_s: 120
+    scenarios:
+      long_history: {commits: 50_000, tags: 200}
+      file_history: {commits: 10_000, files: 2_000, moved_files: 500, long_file_lines: 20_000}
+      diverged_branches: {commits: 2_000, files: 2_000, moved_files: 500}
+      ignored_files: {files: 2_000, ignored: 10_000, depth: 8}
+      wide_tree: {files: 10_000}
+      many_refs: {commits: 2_000, branches: 5_000, tags: 2_000}
+      loose_objects: {commits: 1_000, files: 200}
+      served_repository: {commits: 20_000, files: 500}

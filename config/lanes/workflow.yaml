@@ -8,6 +8,7 @@ ungated:  # they do not run the subject
   test.failing: [wall_ms, total_cpu_ms, peak_rss_bytes, store_bytes, instructions]
   test.passing: [wall_ms, total_cpu_ms, peak_rss_bytes, store_bytes, instructions]
   manifest.build: [wall_ms, total_cpu_ms, peak_rss_bytes, store_bytes, instructions]
+repo_scenario: bugfix_test_loop
 
 profiles:
   micro:

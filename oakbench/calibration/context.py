@@ -17,6 +17,7 @@ from oakbench.errors import OakbenchError
 from oakbench.execution import Daemons, TimedResult, run_timed
 from oakbench.fixtures.recipe import Fixture
 from oakbench.reporting import statistics
+from oakbench.subjects import find_subject
 from oakbench.subjects.checkout import Checkout
 from oakbench.subjects.discovery import Build, find_build
 
@@ -60,6 +61,9 @@ class CalibrationContext:
     effort: float
     """The factor for every count and duration. The published method uses 1."""
     announce: Callable[[str], None]
+    subject_name: str = SUBJECT
+    real_gates: int | None = None
+    """The number of real gates for each case, if not the published method's."""
 
     def scaled(self, count: int, least: int = 1) -> int:
         return max(round(count * self.effort), least)
@@ -70,9 +74,9 @@ class CalibrationContext:
         return lane.sized(scenario, lane.profiles[PROFILE]).fixture
 
     def subject(self) -> Build:
-        build = find_build(self.catalog.subjects[SUBJECT], self.catalog)
+        build = find_build(find_subject(self.subject_name, self.catalog.subjects), self.catalog)
         if build.program is None:
-            raise UnavailableError(f"{SUBJECT}: {build.skip_reason}")
+            raise UnavailableError(f"{self.subject_name}: {build.skip_reason}")
         return build
 
     def tool(self, name: str) -> str:

@@ -18,8 +18,9 @@ _PARTS = {
         for part in ("clock", "memory", "speed", "large", "overhead", "growth", "scale")
     },
     "grading": ("tasks", "grading"),
-    "replays": ("gates", "replays_of_samples"),
-    "gates": ("gates", "real_gates"),
+    "replays": ("gates", "identical_builds"),
+    "gates": ("gates", "planted_slowdowns"),
+    "regressions": ("regressions", "real_regressions"),
     "counters": ("gates", "counters"),
     "dispatch": ("cluster", "dispatch"),
     "plan": ("cluster", "long_plan"),
@@ -37,7 +38,7 @@ def configure_calibrate(parser: argparse.ArgumentParser) -> None:
         metavar="PART",
         nargs="*",
         help=f"what to measure: any of {', '.join(_PARTS)}; or quick (the first three, and the default), "
-        "gate (replays and gates, which can take hours) or all",
+        "gate (replays and gates, which take about 45 minutes) or all",
     )
     add(
         "--effort",
@@ -52,6 +53,18 @@ def configure_calibrate(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=0,
         help="the seed for the order of subjects and for replays (default: 0)",
+    )
+    add(
+        "--subject",
+        metavar="NAME",
+        default="git",
+        help="the subject whose gate `replays` measures; the other parts need a git (default: git)",
+    )
+    add(
+        "--real-gates",
+        metavar="N",
+        type=options.positive,
+        help="how many real gates `replays` and `gates` run for each case (default: 10)",
     )
     add(
         "--format",
@@ -82,7 +95,9 @@ def execute_calibrate(args: argparse.Namespace) -> int:
     catalog.check_workdir(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with progress.stop_signals(), tempfile.TemporaryDirectory(prefix="oakbench-", dir=folder) as scratch:
-        context = CalibrationContext(catalog, Path(scratch), args.seed, args.effort, inform)
+        context = CalibrationContext(
+            catalog, Path(scratch), args.seed, args.effort, inform, args.subject, args.real_gates
+        )
         figures = [figure for part in parts for figure in _measure(part, context)]
     rows = [
         [f.what, f.measured or f"not measured: {f.why_not}", f.target, _TARGET_WORDS[f.met]] for f in figures

@@ -196,10 +196,12 @@ def configure_fixture(parser: argparse.ArgumentParser) -> None:
 def execute_fixture(args: argparse.Namespace) -> int:
     """Write a trial's generated files into an empty folder, or edit them, as a replay script does."""
     from oakbench.fixtures.edits import Edit
+    from oakbench.fixtures.project import Project
     from oakbench.fixtures.recipe import Fixture, IgnoreFile
 
     try:
-        fixture = Fixture(**json.loads(args.recipe))
+        recipe = json.loads(args.recipe)
+        fixture = Project(**recipe) if "editable" in recipe and args.edit else Fixture(**recipe)
         if args.edit is not None:
             list(Edit(**json.loads(args.edit)).apply(fixture, args.folder, args.serial, args.shift))
             return Exit.OK

@@ -222,7 +222,7 @@ class MetricCheck:
         return max(typical, self._mean.suspicion if self._mean.suspicion >= SUSPECT else 0)
 
     def calls_wanted(self, usual: int) -> int:
-        """Return how many calls the next trial should make, so that the check's tests end at about one time."""
+        """Return how many calls the next trial should make, so that the check's tests end together."""
         if usual == 1 or self.is_being_screened:
             return 1
         if self.suspicion:

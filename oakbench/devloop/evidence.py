@@ -89,7 +89,7 @@ class GateEvidence:
         }
         self.compared_pairs = 0
         self.rounds: Counter[Workload] = Counter()
-        self._seconds: dict[Workload, list[float]] = defaultdict(list)
+        self.seconds: dict[Workload, list[float]] = defaultdict(list)
         self.broken: dict[FailedOperation, None] = {}
         """The operations that the baseline did and the candidate did not."""
         self.unjudged: dict[FailedOperation, None] = {}
@@ -116,7 +116,7 @@ class GateEvidence:
                     self._timed_out.add(workload)
         self.rounds[workload] += 1
         if seconds is not None:
-            self._seconds[workload].append(seconds)
+            self.seconds[workload].append(seconds)
 
     def _add_pair(self, workload: Workload, before: Row, after: Row) -> None:
         checks, operation = self.checks[workload], before["operation"]
@@ -216,7 +216,7 @@ class GateEvidence:
 
     def round_seconds(self, workload: Workload) -> float:
         """Estimate how long the workload's next round will take."""
-        recent = self._seconds[workload][-3:]
+        recent = self.seconds[workload][-3:]
         return min(recent) if recent else 0.0
 
     def seconds_to_settle(self) -> float:
@@ -237,8 +237,8 @@ def sample(
     """Give rounds to the most urgent undecided workload, until every check is decided or time is up.
 
     `clock` gives the seconds since the gate began. Every workload gets its first round whatever the time, so
-    that a broken operation is always found. Once an operation is known to be slower, the verdict cannot change,
-    so the later part of the budget goes only to other checks that seem to be worse.
+    that a broken operation is always found. Once an operation is known to be slower, the verdict cannot
+    change, so the later part of the budget goes only to other checks that seem to be worse.
     """
 
     def has_time(workload: Workload) -> bool:

@@ -335,6 +335,11 @@ class Gate:
                 if name not in judged and name not in COUNTED_METRICS and not self._settings.gated_operations:
                     yield f"{name} is null throughout the {contract.lane} lane, and was not gated"
 
+    @property
+    def round_seconds(self) -> Mapping[Workload, Sequence[float]]:
+        """How long each round took that this gate has run."""
+        return self._evidence.seconds
+
     def __enter__(self) -> Self:
         return self
 

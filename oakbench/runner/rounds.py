@@ -91,7 +91,7 @@ class RoundRunner:
             return run_to_end(steps)
 
     def _run_in_lockstep(self, round_: Round) -> RoundOutcomes:
-        """Let each trial make a timed call before any makes its next. Their untimed work runs side by side."""
+        """Let each trial make a timed call before any makes its next. Their untimed work overlaps."""
         running: dict[str, Steps] = {}
         turns: dict[str, Turn | None] = dict.fromkeys(round_.order)
         outcomes, lock = {}, threading.Lock()

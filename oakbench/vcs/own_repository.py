@@ -81,7 +81,7 @@ class ExportedRevision:
 
 
 def on_history(scenario: Scenario) -> Scenario | None:
-    """Return the scenario as it runs on an imported history, or None if it needs a repository of its own making.
+    """Return the scenario as it runs on an imported history, or None if it needs a new repository.
 
     It does if it times the first snapshot, builds or reads its own history, or publishes it to a server.
     """

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oakbench.catalog import Catalog, load_catalog
 from oakbench.documents import placeholders
@@ -25,6 +25,7 @@ from oakbench.scenarios.lanes import Profile
 from oakbench.scenarios.steps import (
     CLONES,
     MAIN,
+    UPSTREAM_FOLDER,
     AgentStep,
     EditStep,
     ExecStep,
@@ -40,6 +41,10 @@ from oakbench.subjects import Subject, find_subject
 from oakbench.subjects.discovery import find_build
 from oakbench.vcs.calls import snapshot_message, step_values
 
+if TYPE_CHECKING:
+    from oakbench.vcs.repositories.library import PreparedRepository
+
+_LONGEST_ARGUMENT = 100_000
 _TRIAL_KEYS = ("run_id", "lane", "scenario", "track", "subject", "round")
 _VARIABLE_MARK = "\0"  # data files cannot contain NUL
 _VARIABLES = {
@@ -57,6 +62,8 @@ class StoredTrial:
     kind: SubjectKind
     program: str
     variables: Mapping[str, str]
+    prepared: "PreparedRepository | None" = None
+    """The cached repository that the script copies, if the scenario's history is imported."""
 
     @property
     def first(self) -> Row:
@@ -96,7 +103,21 @@ def find_trial(
             f"{scenario.name} or the commands of {kind.name} have changed since this run; "
             "replay it with the oakbench and the --data that made it"
         )
-    return StoredTrial(rows, scenario, profile, kind, str(entry["path"]), variables)
+    trial = StoredTrial(rows, scenario, profile, kind, str(entry["path"]), variables)
+    return _with_repository(trial, catalog, manifest.get("seed", 0)) if scenario.imported else trial
+
+
+def _with_repository(trial: StoredTrial, catalog: Catalog, seed: int) -> StoredTrial:
+    """Add the subject's import of the history, which is made again if the cache has lost it."""
+    from oakbench.vcs.repositories.library import Library  # libgit2 is slow to load
+
+    name, kind = trial.first["subject"], trial.kind.name
+    subject = _declared_subject(name, catalog) or next(s for s in catalog.subjects.values() if s.kind == kind)
+    build = find_build(replace(subject, name=name, bin=trial.program, package=None), catalog)
+    prepared = build.skip_reason or Library(catalog, seed).prepared(trial.scenario, build)
+    if isinstance(prepared, str):
+        raise InputError(f"this trial starts from a history that {name} must import: {prepared}")
+    return replace(trial, prepared=prepared)
 
 
 def _declared_subject(name: str, catalog: Catalog) -> Subject | None:
@@ -234,8 +255,11 @@ class _ScriptSteps:
         ignoring = (
             f" --ignore-rules {_quoted(json.dumps(rules._asdict()))}" if rules and fixture.ignored else ""
         )
-        yield f"\nrecipe={_quoted(json.dumps(fixture.recipe()))}\nfixture{ignoring}"
-        for step in self._trial.scenario.steps:
+        if self._trial.prepared:
+            yield from self._copy_repository(self._trial.prepared)
+        else:
+            yield f"\nrecipe={_quoted(json.dumps(fixture.recipe()))}\nfixture{ignoring}"
+        for step in self._trial.scenario.only(self._trial.rows).steps:
             if isinstance(step, ParallelStep):
                 raise InputError("a race cannot be replayed; its row holds the commands and the ledger")
             if isinstance(step, AgentStep):
@@ -246,15 +270,38 @@ class _ScriptSteps:
             yield from self._enter(step.checkout)
             if isinstance(step, EditStep):
                 yield from self._edit(step)
-            elif isinstance(step, ExecStep):
-                yield from self._timed(
-                    step,
-                    [command_for(step.commands, self._trial.kind.name) or ()],
-                    step.expected_returncodes,
-                    {},
-                )
+            elif isinstance(step, OperationStep) and step.left_out:
+                next(self._serial)
             else:
-                yield from self._operation(step)
+                yield from ["save"] if step.undo else []
+                yield from self._exec(step) if isinstance(step, ExecStep) else self._operation(step)
+                yield from ["undo", *self._refresh()] if step.undo else []
+
+    def _copy_repository(self, prepared: "PreparedRepository") -> Iterator[str]:
+        fixture = prepared.fixture
+        recipe = {"version": 1, "content": "text", "files": fixture.files, "file_bytes": fixture.file_bytes}
+        if self._trial.scenario.has(EditStep):
+            if len(text := json.dumps({**recipe, "editable": fixture.editable})) > _LONGEST_ARGUMENT:
+                raise InputError("this trial has too many files to replay; replay one of a smaller profile")
+            yield f"\nrecipe={_quoted(text)}"
+        yield "\n# The repository comes from oakbench's cache. If it is gone, run `oakbench replay` again."
+        yield f'cp -pR -- {_quoted(f"{prepared.repository.work}/.")} "$work"'
+        if prepared.upstream:
+            yield f'cp -pR -- {_quoted(str(prepared.upstream.work))} "$trial/{UPSTREAM_FOLDER}"'
+        yield from self._refresh()
+
+    def _refresh(self) -> Iterator[str]:
+        if not (self._trial.prepared and self._trial.prepared.fixture.bare):
+            yield from (
+                f"untimed 0 {_shell_words(command)}" for command in self._trial.kind.queries["refresh"]
+            )
+
+    def _exec(self, step: ExecStep) -> Iterator[str]:
+        command = command_for(step.commands, self._trial.kind.name)
+        if step.record:
+            yield from self._timed(step, [command or ()], step.expected_returncodes, {})
+        elif command:
+            yield from _call_lines("untimed", (command,), step.expected_returncodes, {})
 
     def _enter(self, name: str) -> Iterator[str]:
         if name != self._current_checkout:
@@ -282,6 +329,7 @@ class _ScriptSteps:
 
     def _operation(self, step: OperationStep) -> Iterator[str]:
         trial = self._trial
+        step = trial.prepared.completed(step) if trial.prepared else step
         spec = trial.kind.command_spec(
             step.operation, trial.first["track"], trial.first.get("subject_version")
         )
@@ -298,15 +346,21 @@ class _ScriptSteps:
             )
         if step.settle and trial.profile.settle:
             yield "sleep 1"
-            yield from (f"untimed 0 {_shell_words(command)}" for command in trial.kind.queries["refresh"])
+            yield from self._refresh()
         if step.into:
             self._current_checkout = ""
             start = self._homes[step.into] if step.oracle in CLONES else step.checkout
             yield f'\nenter {step.into} {self._homes[step.into]}; cd "$trial/{start}"'
-        if step.snapshot:
-            yield f"id=$id{self._marks[step.snapshot]} parent=$parent{self._marks[step.snapshot]}"
+        known = {}
+        if step.snapshot in self._marks:
+            number = self._marks[step.snapshot]
+            base = f"id{self._marks[step.base]}" if step.base in self._marks else f"parent{number}"
+            yield f"id=$id{number} parent=$parent{number} base=${base}"
+        elif trial.prepared:
+            known = trial.prepared.values(step)
+            yield " ".join(f"{name}={_quoted(known.pop(name))}" for name in RUN_VALUES if name in known)
         yield from self._save_head(step, "parent")
-        values = step_values(step, snapshot_message(next(self._serial)))
+        values = known | step_values(step, snapshot_message(next(self._serial)))
         expected = step.expected_returncodes or spec.expected_returncodes
         self._snapshots += step.oracle == "snapshot"
         if step.record:

@@ -29,6 +29,8 @@ enter() {
 free_port() { "$python" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'; }
 serve() { (exec=exec; clean "$@") >"$trial/server.log" 2>&1 & server=$!; sleep 1; }
 fixture() { (cd "$home" && "$python" -m oakbench fixture "$work" --recipe "$recipe" "$@"); }
+save() { cp -pR -- "$work" "$trial/saved"; }
+undo() { cd /; rm -rf -- "$work" "$trial/clone"; mv -- "$trial/saved" "$work"; cd "$work"; }
 step() { sync; printf '\n== %s\n' "$1"; }
 
 # `timed` and `untimed` take the expected exit codes, separated by commas, and then the command.

@@ -126,7 +126,7 @@ class StepRunner:
     def record(
         self, step: OperationStep | ExecStep, spec: CommandSpec, number: int
     ) -> Generator[Turn | None, None, Outcome]:
-        """Time and prove a step as often as the trial repeats its calls. `number` is its place in the scenario."""
+        """Time and prove a step, as often as the trial repeats it. `number` is its place among the steps."""
         call, repeats, calls = (
             self._prepare(step, spec),
             self._trial.repeats.get(step.name, 1),

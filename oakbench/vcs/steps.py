@@ -61,7 +61,7 @@ def skipped_trial(scenario: Scenario, reason: str) -> list[Outcome]:
 
 
 def run_steps(trial: Trial, folders: TrialFolders) -> Steps:
-    """Run the steps and return an outcome for each row. Yields around timed calls, so that trials can take turns."""
+    """Run the steps and return an outcome for each row. Yields so that trials can take turns."""
     with contextlib.ExitStack() as stack:
         try:
             checkouts = TrialCheckouts(trial, folders, stack)

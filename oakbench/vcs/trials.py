@@ -224,7 +224,9 @@ def _choose_scenarios(
     names = list(run_settings.scenarios or profile.scenarios)
     if settings.repo:
         if lane.repo_scenario is None:
-            raise InputError(f"--repo: the lane {lane.name} has no repo_scenario; use the lane core")
+            raise InputError(
+                f"--repo: the lane {lane.name} has no repo_scenario; use core, workflow or contention"
+            )
         # A resumed run gives its stored names, which end in the digest of the repository.
         names = [
             re.sub(r"@[0-9a-f]{10}$", "", name) for name in run_settings.scenarios or [lane.repo_scenario]

@@ -10,7 +10,7 @@ from oakbench.execution import counters
 from tests.support import HOSTILE, cli, git, in_folder, own_lane, read_rows, wrapper, write
 from tests.tools import subject_program, tool
 
-EXACT_PASS_ROUNDS = check.EXACT_PASS_ROUNDS
+EXACT_PASS_CALLS = check.EXACT_PASS_CALLS
 STEPS = [
     "{operation: repo.init, record: false}",
     "operation: snapshot.initial",
@@ -23,7 +23,7 @@ COUNTED = "gated_metrics: [tool_calls, instructions]"
 
 @pytest.fixture
 def gate(tmp_path, monkeypatch):
-    monkeypatch.setattr(check, "EXACT_PASS_ROUNDS", 4)  # for speed
+    monkeypatch.setattr(check, "EXACT_PASS_CALLS", 4)  # for speed
 
     def run(cases, *words, lane=EXACT, baseline="", form="json", steps=STEPS):
         own_lane(tmp_path / "data", steps, lane=lane)
@@ -166,7 +166,7 @@ def test_a_stall_in_every_fifth_call_is_named_with_its_mean(gate, tmp_path):
 
 @pytest.mark.slow
 def test_output_that_grows_in_one_call_of_ten_does_not_pass(gate, tmp_path, monkeypatch):
-    monkeypatch.setattr(check, "EXACT_PASS_ROUNDS", EXACT_PASS_ROUNDS)
+    monkeypatch.setattr(check, "EXACT_PASS_CALLS", EXACT_PASS_CALLS)
     calls = tmp_path / "calls"
     noisy = f"diff) echo >> {calls}; [ $(($(wc -l < {calls}) % 10)) != 0 ] || seq 10000 >&2;;"
     ran = gate(noisy, "--metrics", "stderr_bytes", "--operations", "diff.dirty", "--runs", 31)

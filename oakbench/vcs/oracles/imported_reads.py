@@ -74,9 +74,9 @@ class HistoryReader:
     def _log(self) -> float:
         listed = self._listed(lambda _: True, "of this history")
         reachable = {self._source.head}.union(*(self._source.parents[commit] for commit in listed))
-        if gaps := [commit[:12] for commit in listed if commit not in reachable]:
-            if not self.kind.log_lists_other_branches:
-                raise OracleFailure(f"it lists {list_some(gaps)}, and leaves out newer snapshots")
+        gaps = [commit[:12] for commit in listed if commit not in reachable]
+        if gaps and not self.kind.log_lists_other_branches:
+            raise OracleFailure(f"it lists {list_some(gaps)}, and leaves out newer snapshots")
         wanted = min(self.step.limit, len(self._history))
         return recall(min(len(listed) - len(gaps), wanted), wanted, "newest snapshots")
 
@@ -238,8 +238,8 @@ class HistoryReader:
             confirmed += any(line in added for added, _ in found)
         if confirmed < (1 - _MOST_DOUBTFUL) * len(content):
             raise OracleFailure(
-                f"it attributes {len(content) - confirmed} of {len(content)} lines to snapshots that kept them "
-                "as they were"
+                f"it attributes {len(content) - confirmed} of {len(content)} lines "
+                "to snapshots that left them as they were"
             )
         return recall(confirmed, len(content), "lines")
 

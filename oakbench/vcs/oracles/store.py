@@ -49,7 +49,7 @@ def store_sizes(checkout: Checkout) -> dict[str, float]:
 
 
 def store_files(checkout: Checkout) -> dict[str, tuple[int, int]]:
-    """Return the size and the mtime of each file in the store, apart from locks and the cache of file times."""
+    """Return the size and mtime of each file in the store, apart from locks and the kind's `file_cache`."""
     return {
         name: (status.st_size, status.st_mtime_ns)
         for name, status in _store_entries(checkout)

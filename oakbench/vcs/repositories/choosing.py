@@ -93,7 +93,7 @@ def _searchable_text(source: SourceHistory, commits: list[str], path: str) -> tu
 
 
 def _add_topic(source: SourceHistory, fork: str, editable: list[str]) -> list[str]:
-    """Add commits on `fork` that change files which the main line has left alone, so that nothing conflicts."""
+    """Add commits on `fork` that change files which the main line has left alone, so that none conflicts."""
     changed = source.changed_paths(fork, source.head)
     untouched = [path for path in editable if path not in changed]
     paths = untouched[:: max(len(untouched) // _TOPIC_COMMITS, 1)][:_TOPIC_COMMITS]

@@ -81,7 +81,7 @@ def _trusting(kind: SubjectKind, kept: Iterable[str]) -> SubjectKind:
 def import_history(
     source: SourceHistory, build: Build, recipe: HistoryRecipe, label: str, source_program: Path
 ) -> ImportedRepository:
-    """Return the cached import, after making it if need be. Raise CommandError or OracleFailure if it fails."""
+    """Return the cached import, which is made if need be. A failure raises CommandError or OracleFailure."""
     kind, importer, program = build.kind, build.kind.importer, build.program
     assert importer is not None and program is not None
 
@@ -120,7 +120,7 @@ def import_history(
 
 
 def snapshot_graph(checkout: Checkout) -> dict[str, tuple[str, ...]]:
-    """Return the parents of every snapshot. An id of zeros, which means "none" in some systems, is dropped."""
+    """Return the parents of every snapshot. An id of zeros means "none", and is dropped."""
     lines = (
         [word for word in line.split() if word.strip("0")] for line in checkout.query("snapshots").split("\n")
     )

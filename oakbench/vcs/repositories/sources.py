@@ -1,4 +1,4 @@
-"""Makes source histories in the cache: from a recipe, from the user's repository, or as a later state of one."""
+"""Makes source histories in the cache: from a recipe, from the user's repository, or from another."""
 
 import contextlib
 import json
