@@ -180,10 +180,11 @@ def _own_path(catalog: Catalog) -> Path:
     return catalog.folders.roots[-1] / _FILE
 
 
-def _violations(current: list[NameDefinition], records: _RecordedNames) -> Iterator[str]:
+def _violations(current: list[NameDefinition], records: _RecordedNames, own: _RecordedNames) -> Iterator[str]:
+    """A name that only the bundled data has retired stays free for a user's folder, with its old meaning."""
     for name, version, digest, place, fix in current:
         recorded = records.names.get(name, {})
-        if name in records.retired:
+        if name in own.retired:
             yield place.describe(f"{name} is a retired name, and may not return; choose another")
         elif recorded.get(version, digest) != digest:
             yield place.describe(
@@ -218,7 +219,7 @@ def check_names(catalog: Catalog) -> tuple[list[str], list[str]]:
     pending += [
         f"{_own_path(catalog)}: {name} is gone; to retire it, {command}" for name in _removed(current, own)
     ]
-    return list(_violations(current, merged)), pending
+    return list(_violations(current, merged, own)), pending
 
 
 def record_names(catalog: Catalog) -> list[str]:
