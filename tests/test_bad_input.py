@@ -174,7 +174,9 @@ def test_a_schema_describes_each_key_and_rejects_unknown_keys(path):
                 assert "description" in schema, key
             if "properties" in node and path.stem != "row":
                 assert node["additionalProperties"] is False
-            node = [*node.get("properties", {}).values(), *(v for k, v in node.items() if k != "properties")]
+            # A conditional only narrows keys that are declared beside it.
+            others = (v for k, v in node.items() if k not in ("properties", "if", "then", "else"))
+            node = [*node.get("properties", {}).values(), *others]
         if isinstance(node, list):
             for child in node:
                 walk(child)

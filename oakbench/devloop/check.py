@@ -221,11 +221,22 @@ class MetricCheck:
         typical = self._is_worse.amount if self._is_worse.amount >= SUSPECT and self._matters() else 0
         return max(typical, self._mean.suspicion if self._mean.suspicion >= SUSPECT else 0)
 
+    @property
+    def may_have_improved(self) -> bool:
+        """Whether it has passed and seems better by the threshold, which more rounds have yet to show."""
+        if self.state is not State.PASSED or not self._noisy:
+            return False
+        return self._estimate() < -math.log1p(self._rules.threshold) and not self._has_improved()
+
+    def _has_improved(self) -> bool:
+        evidence = EValue.above(0, (trial.negated() for trial in self._trials))
+        return evidence.amount >= 1 / self._rules.regress_alpha
+
     def calls_wanted(self, usual: int) -> int:
         """Return how many calls the next trial should make, so that the check's tests end together."""
         if usual == 1 or self.is_being_screened:
             return 1
-        if self.suspicion:
+        if self.suspicion or self.state is State.PASSED:
             return usual
         if not self._noisy:
             return max(min(EXACT_PASS_CALLS - len(self._pairs), usual - 1), 1)
@@ -258,12 +269,7 @@ class MetricCheck:
         if of_means := ratio is not None and self._only_the_mean_is_worse():
             baseline, candidate = (fmean(side) for side in zip(*self._pairs, strict=True))
             ratio = Ratio.from_logs(log_ratio(baseline, candidate, self._metric.margin))
-        if self._noisy:
-            improvement = EValue.above(0, (trial.negated() for trial in self._trials))
-            better = improvement.amount >= 1 / self._rules.regress_alpha
-            moved = better or self._worse_at is not None
-        else:
-            moved = baseline != candidate
+        moved = (self._worse_at is not None or self._has_improved()) if self._noisy else baseline != candidate
         return Finding(
             *self._workload,
             operation=self._operation,

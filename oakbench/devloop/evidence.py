@@ -161,6 +161,11 @@ class GateEvidence:
                 if check.state is State.UNDECIDED and (workload, operation) not in self._faulty:
                     yield operation, check
 
+    def improving(self, workload: Workload) -> list[tuple[str, MetricCheck]]:
+        """Return the checks that more rounds could show to be better, if the gate has nothing else to say."""
+        checks = () if self.regressed or self.unjudged else self.checks[workload].items()
+        return [(operation, check) for (operation, _), check in checks if check.may_have_improved]
+
     def _undecided(self, workload: Workload) -> list[MetricCheck]:
         return [check for _, check in self._undecided_by_operation(workload)]
 
@@ -175,7 +180,7 @@ class GateEvidence:
         urgent = [(name, check) for name, check in undecided if check.suspicion >= URGENT]
         faults = (f for f in (*self.broken, *self.unjudged) if (f.lane, f.scenario, f.track) == workload)
         calls = {fault.operation: 1 for fault in faults}
-        for name, check in urgent or undecided:
+        for name, check in urgent or undecided or self.improving(workload):
             calls[name] = max(calls.get(name, 1), check.calls_wanted(self._repeats.get(workload.lane, 1)))
         return calls
 
@@ -238,7 +243,8 @@ def sample(
 
     `clock` gives the seconds since the gate began. Every workload gets its first round whatever the time, so
     that a broken operation is always found. Once an operation is known to be slower, the verdict cannot
-    change, so the later part of the budget goes only to other checks that seem to be worse.
+    change, so the later part of the budget goes only to other checks that seem to be worse. Time that is
+    left after a pass goes to the checks that seem to be better.
     """
 
     def has_time(workload: Workload) -> bool:
@@ -247,14 +253,18 @@ def sample(
             1 if is_needed else _SHARE_AFTER_FINDING
         )
 
-    while True:
-        due = [workload for workload in evidence.checks if not evidence.rounds[workload]] or [
+    def affordable(is_wanted: Callable[[Workload], object]) -> list[Workload]:
+        return [
             workload
             for workload in evidence.checks
-            if evidence.is_open(workload)
+            if is_wanted(workload)
             and (max_rounds is None or evidence.rounds[workload] < max_rounds)
             and has_time(workload)
         ]
+
+    while True:
+        unseen = [workload for workload in evidence.checks if not evidence.rounds[workload]]
+        due = unseen or affordable(evidence.is_open) or affordable(evidence.improving)
         if not due:
             return
         workload = max(due, key=evidence.urgency)

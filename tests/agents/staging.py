@@ -46,8 +46,8 @@ class Stage:
         with contextlib.ExitStack() as stack:
             checkouts = TrialCheckouts(trial, TrialFolders(folder / "trial", folder / "scratch"), stack)
             steps = _TrialSteps(trial, checkouts)
-            for step in set_up:
-                steps._run_step(step)
+            for number, step in enumerate(set_up):
+                list(steps._run_step(step, number))
         self.checkout_oracle = checkouts.checkout_oracles[self.step.checkout]
         self.checkout, self.work = self.checkout_oracle.checkout, self.checkout_oracle.checkout.work
         self.goal = GoalOracle(self.step, self.checkout_oracle, folder / "goal", contain)

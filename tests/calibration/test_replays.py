@@ -1,33 +1,35 @@
+import random
+
 import pytest
 
-from oakbench.calibration import gates, replays
+from oakbench.calibration import replays
 from oakbench.catalog import load_catalog
 from oakbench.devloop.check import Workload
+from oakbench.devloop.evidence import GateEvidence
 from tests.support import row
 
-WORKLOAD = Workload("core", "tiny_text", "agent-default")
+CORE = load_catalog().lanes["core"]
+WORKLOAD, SLOW = Workload("core", "tiny_text", "agent-default"), ("tiny_text", "status.clean")
 
 
-def recording(seconds=1, rounds=60, **candidate):
-    recorded = replays.RecordedRound(seconds, [(row(), row(**candidate))])
-    return replays.RecordedRounds(
-        load_catalog().lanes["core"], {WORKLOAD: [recorded] * rounds}, 1, {WORKLOAD: []}
-    )
+def recording(seconds):
+    recorded = replays.RecordedTrials([CORE.contract.metrics["wall_ms"]])
+    for number in (1, 2, 3):
+        rows = [row(subject=name, round=number, repeats=6, samples={}) for name in "ab"]
+        recorded.add_round(WORKLOAD, rows, "ab", seconds)
+    return recorded
 
 
-@pytest.mark.parametrize(
-    ("bias", "result"), [({}, "PASS"), ({"wall_ms": 11.5}, "REGRESSED"), ({"stdout_bytes": 99}, "REGRESSED")]
-)
-def test_rounds_as_recorded_show_a_bias_between_the_arms(bias, result):
-    assert replays.replay_as_recorded(recording(**bias), 0).result == result
+def replay(seconds, factor):
+    evidence = GateEvidence({"core": CORE}, [WORKLOAD], replays.ARMS, ["git"], 0.1, {"core": 6})
+    return replays.replay(recording(seconds), evidence, 120, random.Random(0), {SLOW}, lambda: factor)
 
 
-def test_a_replay_as_recorded_does_not_repeat_a_few_rounds_until_they_seem_significant():
-    assert replays.replay_as_recorded(recording(rounds=3, wall_ms=11.5), 0).result == "INCONCLUSIVE"
+@pytest.mark.parametrize(("factor", "result", "slower"), [(1, "PASS", set()), (1.15, "REGRESSED", {SLOW})])
+def test_a_replay_finds_the_added_slowdown_and_no_other(factor, result, slower):
+    assert replay(1, factor)[:2] == (result, slower)
 
 
-def test_a_replay_finds_the_added_slowdown_and_keeps_to_the_budget():
-    ((outcome, slowed),) = gates.replay_many(recording(), 0.15, False, 1, 0)
-    assert (outcome.result, outcome.regressed) == ("REGRESSED", slowed)
-    ((outcome, _),) = gates.replay_many(recording(seconds=50), 0.15, False, 1, 0)
-    assert (outcome.result, outcome.seconds) == ("INCONCLUSIVE", 251)
+def test_a_replay_charges_what_the_recorded_rounds_cost_and_keeps_to_the_budget():
+    outcome = replay(50, 1.15)
+    assert (outcome.result, outcome.seconds) == ("INCONCLUSIVE", pytest.approx(100, abs=1))

@@ -217,7 +217,7 @@ def test_a_failed_install_leaves_nothing_that_looks_installed(tmp_path, monkeypa
 def test_calibration_gives_a_figure_for_each_part(monkeypatch):
     tool("hyperfine")
     tool("time")
-    monkeypatch.setattr(gates, "CASES", gates.CASES[:3])  # for speed, keep a quiet, a busy and a slowed case
+    monkeypatch.setattr(gates, "SLOWED", gates.SLOWED[-1:])  # for speed
     ran = cli("calibrate", "quick", "growth", "scale", "gate", "--effort", "0.1%", "--format", "json")
     figures = {figure["what"]: figure for figure in ran.json["figures"]}
     assert [name for name, figure in figures.items() if not figure["measured"]] == []
@@ -226,10 +226,10 @@ def test_calibration_gives_a_figure_for_each_part(monkeypatch):
         "time of `true` over hyperfine's",
         "report on 1,000 rows",
         "peak memory of the harness with 20 and 50 files",
-        "hyperfine, identical, busy: different",
+        "hyperfine, one operation 1.3x: different",
     ):
         assert name in figures
-    assert figures["replays, identical, quiet: PASS"]["met"] is None
+    assert figures["replays, identical: PASS"]["met"] is None
 
 
 def test_calibration_says_what_it_could_not_measure(tmp_path, monkeypatch):

@@ -5,10 +5,12 @@ import shlex
 
 import pytest
 
+from oakbench.catalog import load_catalog
 from oakbench.devloop import check
 from oakbench.execution import counters
-from tests.support import HOSTILE, cli, git, in_folder, own_lane, read_rows, wrapper, write
-from tests.tools import subject_program, tool
+from oakbench.subjects.packages import is_installed
+from tests.support import HOSTILE, ROOT, cli, git, in_folder, own_lane, read_rows, wrapper, write
+from tests.tools import require, subject_program, tool
 
 EXACT_PASS_CALLS = check.EXACT_PASS_CALLS
 STEPS = [
@@ -25,8 +27,8 @@ COUNTED = "gated_metrics: [tool_calls, instructions]"
 def gate(tmp_path, monkeypatch):
     monkeypatch.setattr(check, "EXACT_PASS_CALLS", 4)  # for speed
 
-    def run(cases, *words, lane=EXACT, baseline="", form="json", steps=STEPS):
-        own_lane(tmp_path / "data", steps, lane=lane)
+    def run(cases, *words, lane=EXACT, baseline="", form="json", steps=STEPS, profile=""):
+        own_lane(tmp_path / "data", steps, lane=lane, profile=profile)
         arms = [
             "--baseline",
             wrapper(tmp_path / "old", baseline),
@@ -98,6 +100,34 @@ def test_correctness_comes_first(cases, status, gate):
     ran = gate(cases)
     assert (ran.code, [fault["status"] for fault in ran.json["broken"]]) == (1, [status])
     assert ran.json["warnings"] == []
+
+
+@pytest.mark.slow
+def test_repeated_calls_start_from_one_state_and_each_is_proved(gate, tmp_path):
+    calls, steps = tmp_path / "calls", [*STEPS[:3], "operation: snapshot.dirty"]
+    ran = gate("", "--runs", 2, lane="", steps=steps, profile="repeats: 6")
+    repeated = [row for row in ran.rows if row["round"] == 2]
+    assert repeated and all(row["status"] == "ok" and row["repeats"] > 2 for row in repeated)
+    assert all(len(row["samples"]["wall_ms"]) == row["repeats"] for row in repeated)
+    # Round 1 commits twice. The next call but one is a repeat that is neither a step's first nor its last.
+    idle_once = f"commit*) echo >> {calls}; [ $(wc -l < {calls}) != 5 ] || exit 0;;"
+    ran = gate(idle_once, "--runs", 2, lane="", steps=steps, profile="repeats: 6")
+    assert [fault["status"] for fault in ran.json["broken"]] == ["invalid"]
+
+
+@pytest.mark.slow
+def test_a_screened_operation_is_said_to_be_so_unless_a_budget_is_given(gate):
+    profile = "screened: {'*': [diff.dirty]}"
+    assert "diff.dirty" in gate("", profile=profile, form="table").out.partition("creened")[2]
+    assert "screened" not in {c["state"] for c in gate("", "--budget", 600, profile=profile).json["checks"]}
+
+
+@pytest.mark.slow
+def test_a_release_is_named_by_its_version(tmp_path):
+    require(is_installed(load_catalog(ROOT / "tests/versions/data").packages["git_oldest"]), "git 2.12.2")
+    arms = ["--baseline", "git@2.12.2", "--candidate", "git", "--scenarios", "tiny_text", "--runs", 1]
+    ran = in_folder(tmp_path, "devloop", *arms, "--format", "json")
+    assert (ran.json["versions"]["git@2.12.2"], ran.json["broken"]) == ("2.12.2", [])
 
 
 def after_first_trial(tmp_path, cases):

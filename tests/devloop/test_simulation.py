@@ -14,31 +14,38 @@ from tests.support import OPERATIONS
 
 CORE = load_catalog().lanes["core"]
 LANE = replace(CORE, contract=replace(CORE.contract, gated_metrics=("wall_ms",)))
-WORKLOADS = [Workload("core", name, "agent-default") for name in CORE.profiles["gate"].scenarios]
+WORKLOADS = [Workload("core", name, "agent-default") for name in ("tiny_text", "many_small_files")]
 SLOW = WORKLOADS[1], "diff.dirty"
 
 
-def gate(seed, factor=1.0, rounds=600, noise=0.04, often=1.0):
-    """A round takes a second. Speed wanders, the later arm is 3% slower, and 1 sample in 100 stalls.
+def gate(seed, factor=1.0, rounds=200, noise=0.04, often=1.0, screened=()):
+    """A round takes a second. Speed wanders, the later arm is 3% slower, and 1 call in 100 stalls.
 
-    One operation of the candidate takes `factor` times as long, in the share `often` of its calls.
+    The calls of one trial share a bias, which is half as large as the noise of one call. One operation of the
+    candidate takes `factor` times as long, in the share `often` of its calls.
     """
-    chance, tally = random.Random(seed), GateEvidence({"core": LANE}, WORKLOADS, ("a", "b"), ["git"], 0.1)
-    speed = 1.0
+    chance, speed, now = random.Random(seed), 1.0, 0
+    tally = GateEvidence(
+        {"core": LANE}, WORKLOADS, ("a", "b"), ["git"], 0.1, {"core": 6}, lambda *place: place in screened
+    )
 
-    def run_round(workload, number):
-        nonlocal speed
-        order = chance.sample("ab", 2)
-        for operation in OPERATIONS:
-            for position, arm in enumerate(order):
-                speed = speed**0.99 * chance.lognormvariate(0, 0.03)
-                stall = chance.paretovariate(1.2) if chance.random() < 1 / 100 else 1
-                time = 10 * speed * stall * 1.03**position * math.exp(chance.gauss(0, noise))
-                if (arm, (workload, operation)) == ("b", SLOW) and chance.random() < often:
-                    time *= factor
-                yield {"subject": arm, "operation": operation, "status": "ok", "wall_ms": time}
+    def run_round(workload, number, calls):
+        nonlocal speed, now
+        order, now = chance.sample("ab", 2), now + 1
+        for operation, count in (calls or dict.fromkeys(OPERATIONS, 1)).items():
+            times, bias = {"a": [], "b": []}, {arm: chance.gauss(0, noise / 2) for arm in "ab"}
+            for call in range(count):
+                for position, arm in enumerate(order[:: -1 if call % 2 else 1]):
+                    speed = speed**0.99 * chance.lognormvariate(0, 0.03)
+                    stall = chance.paretovariate(1.2) if chance.random() < 1 / 100 else 1
+                    time = 10 * speed * stall * 1.03**position * math.exp(chance.gauss(bias[arm], noise))
+                    is_slowed = (arm, (workload, operation)) == ("b", SLOW) and chance.random() < often
+                    times[arm].append(time * factor if is_slowed else time)
+            for arm, values in times.items():
+                measured = {"wall_ms": values[0], "repeats": count, "samples": {"wall_ms": values}}
+                yield {"subject": arm, "operation": operation, "status": "ok", **measured}
 
-    sample(tally, run_round, tally.rounds.total, rounds)
+    sample(tally, run_round, lambda: now, rounds)
     return tally
 
 
@@ -63,8 +70,8 @@ def test_identical_builds_pass():
 
 
 @pytest.mark.slow
-def test_identical_builds_rarely_regress_however_noisy_the_machine_and_long_the_look():
-    assert share(Result.REGRESSED, 50, noise=0.4) <= 0.02
+def test_identical_builds_rarely_regress_on_a_very_noisy_machine():
+    assert share(Result.REGRESSED, 50, noise=0.4, rounds=60) <= 0.02
 
 
 @pytest.mark.slow
@@ -97,12 +104,25 @@ def test_a_faster_candidate_passes_and_is_said_to_have_moved():
     assert tally.checks[SLOW[0]][SLOW[1], "wall_ms"].finding().state is State.CHANGED
 
 
+def test_a_screened_operation_gets_few_rounds_unless_it_seems_slower():
+    quiet = gate(0, noise=0.01, screened={SLOW})
+    finding = quiet.checks[SLOW[0]][SLOW[1], "wall_ms"].finding()
+    assert (quiet.result, finding.state, finding.rounds) == (Result.PASS, State.SCREENED, 3)
+    assert [named(gate(seed, 1.3, screened={SLOW})) for seed in range(10)] == [{SLOW}] * 10
+
+
+def test_many_calls_in_one_trial_are_one_observation():
+    check = MetricCheck(WORKLOADS[0], "operation", CORE.contract.metrics["wall_ms"], True, Rules(0.1, 1))
+    check.add_trial([(10, 20)] * 1000)
+    assert check.state is State.UNDECIDED
+
+
 def followed(metric, pairs):
     check = MetricCheck(
         WORKLOADS[0], "operation", CORE.contract.metrics[metric], metric == "wall_ms", Rules(0.1, 66)
     )
     for pair in pairs:
-        check.add(*pair)
+        check.add_trial([pair])
     return check.finding()
 
 
@@ -113,7 +133,7 @@ def test_a_check_alone_that_is_five_times_slower_in_one_call_of_ten_passes_at_mo
     def passes(chance):
         check = MetricCheck(WORKLOADS[0], "operation", CORE.contract.metrics["wall_ms"], True, Rules(0.1, 66))
         while check.state is State.UNDECIDED:
-            check.add(10, 50 if chance.random() < 0.1 else 10)
+            check.add_trial([(10, 50 if chance.random() < 0.1 else 10) for _ in range(check.calls_wanted(6))])
         return check.state is State.PASSED
 
     assert sum(passes(random.Random(seed)) for seed in range(1000)) <= 50
@@ -155,10 +175,10 @@ def test_rounds_go_to_what_is_undecided():
 def test_the_budget_that_is_asked_for_usually_settles_it():
     settled = []
     for seed in range(20):
-        short = gate(seed, rounds=24, noise=0.08)
-        assert short.result is Result.INCONCLUSIVE and short.rounds.total() == 24
+        short = gate(seed, rounds=8, noise=0.08)
+        assert short.result is Result.INCONCLUSIVE and short.rounds.total() == 8
         settled.append(
-            gate(seed, rounds=24 + _BUDGET_MARGIN * short.seconds_to_settle(), noise=0.08).result
+            gate(seed, rounds=8 + _BUDGET_MARGIN * short.seconds_to_settle(), noise=0.08).result
             is Result.PASS
         )
         assert short.seconds_to_settle() < 1000

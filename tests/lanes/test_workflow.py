@@ -44,6 +44,13 @@ def test_every_recipe_passes_on_the_other_pinned_subjects(subject, tmp_path):
     assert problems(workflow(tmp_path, subjects=subject)) == []
 
 
+def test_fossil_passes_the_recipes_that_it_has_commands_for(tmp_path):
+    subject_program("fossil")
+    ran = workflow(tmp_path, subjects="fossil")
+    assert [each for each in problems(ran) if not each[2].startswith("capability_gap:")] == []
+    assert sum(row["operation"] == "total" and row["status"] == "ok" for row in ran.rows) >= 3
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("subject", ["git", "oak_installed", "jj", "hg"])
 def test_core_equivalent_states_every_fact_and_its_patch_applies(subject, tmp_path):

@@ -35,9 +35,8 @@ def real_outputs(name, track, folder):
 
     def run(operation):
         commands = checkout.kind.command_spec(operation, track, None).commands
-        return b"".join(
-            checkout.require(each, message="A snapshot", limit="20") for each in commands
-        ).decode()
+        outputs = (checkout.require(each, message="A snapshot", limit="20") for each in commands)
+        return b"".join(outputs).decode().replace(str(folder), "/trial")
 
     run("repo.init")
     for file in ("changed.txt", "gone.txt"):
@@ -59,8 +58,8 @@ def assert_parsed(name, track, outputs):
     lines = diffs.parse(outputs["diff.dirty"], patterns["diff"])["changed.txt"].counts
     assert lines == {b"old": -1, b"12345": 1} or (not lines and track == "agent-default")
     entries = logs.parse(outputs["log.recent"], CATALOG.kinds[name], (), strict=True)
-    assert len({entry.id for entry in entries}) == 2
-    assert [entry.messages for entry in entries] == [[] if name == "oak" else ["A snapshot"]] * 2
+    assert len({entry.id for entry in entries}) == 2 + CATALOG.kinds[name].init_adds_snapshot
+    assert [entry.messages for entry in entries[:2]] == [[] if name == "oak" else ["A snapshot"]] * 2
 
 
 @CASES

@@ -86,9 +86,9 @@ def run_agent(folder, agent, *words, nodes=NODES):
     return walk(folder, pipeline(folder, nodes, [tuple(nodes)][: len(nodes) - 1]), *words, agent=agent)
 
 
-def test_each_bundled_kind_has_rules():
+def test_each_bundled_kind_but_fossil_has_rules():
     catalog = load_catalog()
-    assert load_rules(catalog).keys() == catalog.kinds.keys()
+    assert load_rules(catalog).keys() == catalog.kinds.keys() - {"fossil"}
 
 
 @pytest.mark.parametrize("system", SYSTEMS)

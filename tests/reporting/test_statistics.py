@@ -84,18 +84,20 @@ def test_ties_at_zero_are_no_finding():
     assert paired_shift([0.0] * 30).p_value == 1
 
 
-def test_an_e_value_keeps_its_error_rate_however_often_it_is_checked():
+@pytest.mark.parametrize("bets", [sequential.SINGLE_CALL_BETS, sequential.REPEATED_CALL_BETS])
+def test_an_e_value_keeps_its_error_rate_however_often_it_is_checked(bets):
     def ever_rejects(values):
         e_value = sequential.EValue()
-        return any(e_value.bet(value) or e_value.amount >= 20 for value in values)
+        return any(e_value.bet(value, bets) or e_value.amount >= 20 for value in values)
 
     noise = 0.1 * stats.t(2).rvs((1000, 200), random_state=np.random.default_rng(0))
     assert 0.01 < statistics.fmean(map(ever_rejects, noise.tolist())) <= 0.05
     assert statistics.fmean(map(ever_rejects, (noise[:100] + 0.1).tolist())) == 1
 
 
-@given(samples(1, 40), st.floats(-2, 2))
-def test_sequential_bounds_are_ordered_and_move_with_the_values(values, shift):
-    low, high = sequential.lower_bound(values, 0.05), sequential.upper_bound(values, 0.05)
-    assert sequential.lower_bound([v + shift for v in values], 0.05) == pytest.approx(low + shift, abs=1e-4)
+@given(samples(1, 40), st.floats(-2, 2), st.sampled_from([1, 6]))
+def test_sequential_bounds_are_ordered_and_move_with_the_values(values, shift, calls):
+    trials, shifted = ([sequential.TrialValue(v + by, calls) for v in values] for by in (0, shift))
+    low, high = sequential.lower_bound(trials, 0.05), sequential.upper_bound(trials, 0.05)
+    assert sequential.lower_bound(shifted, 0.05) == pytest.approx(low + shift, abs=1e-4)
     assert math.isinf(low) or (low < max(values) and high > min(values) and low < high)

@@ -20,6 +20,7 @@ ODD_NAMES = [
     "{brace}",
     "x.log",
 ]
+WITH_HISTORY = ["--scenarios", "project_history"]
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def source(tmp_path):
 
 
 def bench_repo(source, folder, *words, **options):
-    return bench(folder, "--repo", source, *words, scenarios=None, **options)
+    return bench(folder, "--repo", source, *words, **{"scenarios": "project"} | options)
 
 
 def timestamps(folder):
@@ -68,6 +69,60 @@ def test_odd_files_are_stored_or_listed_as_excluded_and_the_source_is_unchanged(
     assert "leaves out module, nested/.hg: a nested repository" in ran.out
 
 
+def add_history(source):
+    for number in range(8):
+        write(source / "f1.txt", "".join(f"line {line} in version{number}\n" for line in range(20)))
+        git(source, "commit", "-m", f"Rewrite number {number}", "f1.txt")
+    git(source, "tag", "-am", "A release", "v1", "HEAD~2")
+    git(source, "branch", "side", "HEAD~3")
+
+
+def unproved(ran):
+    reasons = {(row["operation"], row["detail"] or row["skip_reason"]) for row in ran.rows}
+    return {(name, why) for name, why in reasons if why and not why.startswith("capability_gap:")}
+
+
+@pytest.mark.slow
+def test_the_history_refs_and_ignore_rules_are_kept_and_the_source_is_unchanged(source, tmp_path):
+    add_history(source)
+    before = timestamps(source)
+    ran = bench_repo(source, tmp_path, "--keep-workdirs", scenarios=None)
+    assert {row["status"] for row in ran.rows} == {"ok"}
+    assert timestamps(source) == before
+    assert ran.rows[0]["scenario"].startswith("project_history@")
+    (checkout,) = (tmp_path / "work").glob("*/*/work")
+    for ref in ("v1", "side"):
+        assert git(checkout, "rev-list", ref) == git(source, "rev-list", ref)
+    assert (checkout / ".gitignore").read_text().startswith("*.log\n")
+    assert "leaves out module, nested/.hg/store: a nested repository" in ran.out
+    assert cli("run", "core", "--resume", "--results", ran.results).code == 0
+
+
+@pytest.mark.slow
+def test_a_system_that_cannot_import_the_history_is_skipped_with_the_reason(source, tmp_path):
+    subject_program("jj")
+    ran = bench_repo(source, tmp_path, subjects="git,jj", scenarios=None)
+    (reason,) = {row["skip_reason"] for row in ran.by_operation("jj").values()}
+    assert ran.code == 0 and reason.startswith("import_failed:") and "UTF-8" in reason
+
+
+@pytest.mark.slow
+def test_a_shallow_clone_is_measured_with_the_history_that_it_has(source, tmp_path):
+    add_history(source)
+    git(tmp_path, "clone", "--depth=4", source.as_uri(), "shallow")
+    ran = bench_repo(tmp_path / "shallow", tmp_path, scenarios=None)
+    assert unproved(ran) == set() and "with its 5 commits" in ran.out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("lane", "words"), [("workflow", []), ("contention", ["--workers", 2])])
+def test_other_lanes_run_on_the_history(lane, words, source, tmp_path):
+    add_history(source)
+    ran = bench_repo(source, tmp_path, *words, lane=lane, scenarios=None)
+    assert (ran.code, unproved(ran)) == (0, set())
+    assert "with its 10 commits" in ran.out
+
+
 @pytest.mark.slow
 def test_the_scenarios_name_depends_on_the_revision_and_the_seed(source, tmp_path):
     first = bench_repo(source, tmp_path / "a")
@@ -83,7 +138,8 @@ def test_the_scenarios_name_depends_on_the_revision_and_the_seed(source, tmp_pat
     assert (resumed.code, len(first.rows)) == (0, 11)
 
 
-def test_lfs_files_are_measured_with_their_real_bytes_or_listed_as_excluded(tmp_path, monkeypatch):
+@pytest.mark.parametrize("scenario", ["project", "project_history"])
+def test_lfs_files_are_measured_with_their_real_bytes_or_listed_as_excluded(scenario, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.path.dirname(tool('git-lfs'))}:{os.environ['PATH']}")
     source = write(tmp_path / "source/notes.txt", "a line of text\n" * 20).parent
     git(source, "init")
@@ -95,7 +151,7 @@ def test_lfs_files_are_measured_with_their_real_bytes_or_listed_as_excluded(tmp_
     git(source, "add", "--all")
     git(source, "commit", "-m", "first")
     next((source / ".git/lfs").rglob(hashlib.sha256(absent).hexdigest())).unlink()
-    ran = bench_repo(source, tmp_path, "--keep-workdirs")
+    ran = bench_repo(source, tmp_path, "--keep-workdirs", scenarios=scenario)
     (checkout,) = (tmp_path / "work").glob("*/*/work")
     assert ran.code == 0
     assert {path.name: path.read_bytes() for path in checkout.glob("*.bin")} == {"held.bin": held}
@@ -112,6 +168,9 @@ def test_bad_sources_are_refused(source, tmp_path):
     git(tmp_path, "clone", "--filter=blob:none", "--sparse", source.as_uri(), "partial")
     (source / "more").mkdir()
     for path, words, message in [
+        (source / "more", WITH_HISTORY, "name the top of the repository"),
+        (tmp_path / "partial", WITH_HISTORY, "it is a partial clone; to measure its files"),
+        (source, [*WITH_HISTORY, "--revision", "nothing"], "cannot read nothing"),
         (source / "more", [], "name the top of the repository"),
         (tmp_path / "partial", [], "missing blob"),
         (tmp_path / "absent", [], "is not a folder"),

@@ -5,7 +5,7 @@ import pytest
 from tests.support import OPERATIONS, bench, cli, write
 from tests.tools import subject_program
 
-SUBJECTS = ["git", "git_current", "oak_installed", "jj", "hg"]
+SUBJECTS = ["git", "git_current", "oak_installed", "jj", "hg", "fossil"]
 BOTH_TRACKS = ("--track", "agent-default,core-equivalent")
 SMALL_PROFILE = """
 profiles:

@@ -4,12 +4,14 @@
 tested once `make releases ARGS="jj_oldest jj_newest oak_oldest"` has installed them.
 """
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 from oakbench.catalog import load_catalog
 from oakbench.subjects.packages import is_installed
+from tests.history.small import faults, run_small
 from tests.support import bench
 from tests.tools import require
 
@@ -41,3 +43,13 @@ def test_a_release_passes_every_oracle_or_has_a_declared_gap(name, lane, scenari
     skipped = [row for row in ran.rows if row["status"] == "skipped"]
     assert all(row["skip_reason"].startswith("capability_gap:") for row in skipped)
     assert {row["scenario"] for row in skipped} == GAPS.get(name, set()) & set(scenarios.split(","))
+
+
+@pytest.mark.parametrize("name", RELEASES)
+def test_a_release_imports_a_history_and_works_on_it(name, tmp_path):
+    require(is_installed(RELEASES[name]), name)
+    shutil.copytree(DATA, tmp_path / "data")
+    # Mercurial is slow to start, so it runs only the scenario with the most to go wrong.
+    ran = run_small(tmp_path, subjects=name, scenarios="diverged_branches" if "hg" in name else None)
+    assert faults(ran) == []
+    assert any(row["status"] == "ok" for row in ran.rows)

@@ -1,6 +1,7 @@
 """Checks each operation on an imported history. The truth comes from the source repository."""
 
 import hashlib
+import shutil
 import stat
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -131,8 +132,15 @@ class ImportedOracle:
         clone = replace(original, work=original.work.with_name(CLONE_FOLDER), daemons=None)
         if not original.kind.has_repository_at(clone.work):
             raise OracleFailure(f"it made no {' or '.join(original.kind.markers)}")
-        self._oracle.require_files(self._files, working_files(clone))
+        # A clone obeys the project's attributes, so a file that they convert is proved from the store alone.
+        found = working_files(clone)
+        different = (path for path, entry in found.items() if self._files.get(path, entry) != entry)
+        converted = {path: found[path] for path in different if self._source.is_converted(path)}
+        self._oracle.require_files(with_files(self._files, converted), found)
         with StoreCopy(clone, self._scratch / CLONE_FOLDER).fresh() as copy:
+            for name in self._repository.kept_files:
+                (copy.work / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self._repository.work / name, copy.work / name)
             if copy.query("head") != self._head:
                 raise OracleFailure("the clone's current snapshot is another one")
             if output.step.oracle == "full_clone":

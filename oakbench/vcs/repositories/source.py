@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pygit2
-from pygit2.enums import FileMode
+from pygit2.enums import AttrCheck, FileMode
 
 from oakbench.fixtures.edits import line_counts
 from oakbench.vcs.oracles.tree import Entry, Tree, with_files
@@ -181,6 +182,15 @@ class SourceHistory:
         """Return the id and the mode of a file or a folder in a commit, or None if it is not there."""
         tree = self.commit(commit_id).tree
         return (tree[path].id, tree[path].filemode) if path in tree else None
+
+    def is_converted(self, path: str) -> bool:
+        """Whether the newest commit's attributes make this file's checkout differ from its stored bytes."""
+        flags, head = AttrCheck.NO_SYSTEM | AttrCheck.INCLUDE_COMMIT, self.repository.head.target
+        eol, ident, encoding = (
+            self.repository.get_attr(os.fsencode(path), name, flags, head)
+            for name in ("eol", "ident", "working-tree-encoding")
+        )
+        return eol == "crlf" or bool(ident or encoding)
 
     def diff(self, old: str | None, new: str) -> pygit2.Diff:
         """Compare two commits, without looking for renames. None stands for the empty tree."""

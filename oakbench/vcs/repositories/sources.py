@@ -32,6 +32,7 @@ from oakbench.vcs.repositories.source import CHOICES_NAME, STORE_NAME, SourceHis
 TIMEOUT_S = 4 * 3600
 _OWN_BRANCH = "oakbench-main"
 _UPSTREAM_COMMITS = 3
+_FILES_ONLY = "to measure its files without their history, add --scenarios project"
 _log = logging.getLogger(__name__)
 
 
@@ -89,7 +90,11 @@ class Sources:
             try:
                 commit_id = original.query("resolve", id=revision or "HEAD")
                 refs, lfs = original.query("source_refs"), Path(path, original.query("lfs_objects"))
-                branch = "" if revision else original.query("current_branch")
+                branch = ""
+                with contextlib.suppress(CommandError):  # HEAD may name a branch that does not exist
+                    branch = original.query("current_branch")
+                if original.query("is_partial"):  # copying it could download into the user's repository
+                    raise self.unreadable(path, revision, f"it is a partial clone; {_FILES_ONLY}")
             except CommandError as error:
                 raise self.unreadable(path, revision, str(error)) from error
 
@@ -101,8 +106,7 @@ class Sources:
                     checkout.query("copy_history", source=path, id=commit_id)
                     _set_refs(pygit2.Repository(str(checkout.work)), commit_id, branch)
                 except (CommandError, pygit2.GitError) as error:
-                    hint = "to measure its files without their history, add --scenarios project"
-                    raise self.unreadable(path, revision, f"{error}; {hint}") from error
+                    raise self.unreadable(path, revision, f"{error}; {_FILES_ONLY}") from error
             facts = self._adapt_head(SourceHistory(entry), stores, rules, lfs)
             _finish(entry, {"repo": path, "revision": commit_id, **facts})
 
