@@ -153,16 +153,19 @@ scenarios:
       {version: 1, content: text, files: 40, file_bytes: 400, store: packed, ignored: 750, folder_files: 4, depth: 3}
     steps:
       - operation: status.clean
+      - edit: {untracked: 8, write: {drafts/a/b/c/d/e/f/g/h/i/notes.txt: "Ten folders down.\n"}}
       - operation: status.ignored
-      - edit: {untracked: 8}
       - operation: tree.clean
 
   wide_tree:
-    description: A tree whose folders each hold a thousand files, with a few edited and many untracked.
-    fixture: {version: 1, content: text, files: 1_000, file_bytes: 400, store: packed, folder_files: 1_000}
+    description: A tree whose folders each hold a thousand files, with some edited and some untracked.
+    fixture: {version: 1, content: text, files: 2_000, file_bytes: 200, store: packed, folder_files: 1_000}
     steps:
       - operation: status.clean
-      - edit: {modify: 5, untracked: 200}
+      - operation: files.tracked
+      - edit: {modify: 5, write: {.ci/run: "make check test\n"}}
+      - {operation: diff.dirty_path, path: .ci}
+      - edit: {modify: 5, untracked: 50}
       - operation: status.dirty
       - edit: {modify: 5}
       - operation: snapshot.dirty
@@ -183,12 +186,18 @@ scenarios:
       - operation: store.verify
       - {operation: store.gc, undo: true}
 
-  served_repository:
-    description: A bare repository, as on a server, whose objects are listed and which is cloned.
-    fixture: {version: 1, content: text, files: 10, file_bytes: 1000, store: bare, commits: 200, merge_every: 10}
+  packed_objects:
+    description: A bare repository, as on a server, whose objects are listed.
+    fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: bare, commits: 2_000, merge_every: 10}
     steps:
       - operation: objects.list
       - operation: objects.walk
+
+  served_repository:
+    description: A bare repository that is read whole and cloned.
+    fixture: {version: 1, content: text, files: 10, file_bytes: 1000, store: bare, commits: 200, merge_every: 10}
+    steps:
+      - operation: objects.read
       - {operation: clone.shallow, undo: true}
       - {operation: clone.full, undo: true}
 

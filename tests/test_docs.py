@@ -47,10 +47,10 @@ def test_every_link_leads_somewhere():
 @pytest.mark.slow
 def test_the_guides_scenario_and_lane_run(tmp_path):
     for text in blocks("docs/adding-benchmarks.md", "yaml"):
-        write(tmp_path / "data" / text.split()[1], text)
+        write(tmp_path / "data" / text.split()[1], text.partition("\n")[2])
     assert cli("lint", "--record", "--data", "data").code == 0
     ran = bench(tmp_path, "--data", "data", lane="docs", scenarios=None)
-    assert ran.code == 0 and {"copy", "restore.all"} <= ran.by_operation().keys()
+    assert ran.code == 0 and {"copy", "restore.all", "log.authors"} <= ran.by_operation().keys()
     raced = bench(tmp_path, "--data", "data", lane="notes", scenarios=None)
     assert raced.code == 0 and [len(row["attempts"]) for row in raced.rows] == [4, 8]
 

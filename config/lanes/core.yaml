@@ -21,7 +21,9 @@ profiles:
     repeats: 6
     screened:
       # Other operations do the same kinds of work.
-      "*": [process.spawn, tiny_text/status.clean, clone.full, file.rename, snapshot.checkout]
+      "*":
+        [process.spawn, tiny_text/status.clean, clone.full, file.rename, snapshot.checkout, objects.walk, objects.read,
+         wide_tree]
       oak: [diff.renames]  # it takes ten times as long as any other
       # jj's calls take several times as long as git's, so the budget holds one operation of each family.
       jj:
@@ -38,8 +40,10 @@ profiles:
       file_history:
       diverged_branches:
       ignored_files:
+      wide_tree:
       many_refs:
       loose_objects:
+      packed_objects:
       served_repository:
 
   smoke:
@@ -64,6 +68,7 @@ profiles:
       wide_tree: {files: 100}
       many_refs: {branches: 20, tags: 20}
       loose_objects:
+      packed_objects: {commits: 40}
       served_repository: {commits: 40}
 
   standard:
@@ -108,4 +113,5 @@ profiles:
       wide_tree: {files: 10_000}
       many_refs: {commits: 2_000, branches: 5_000, tags: 2_000}
       loose_objects: {commits: 1_000, files: 200}
+      packed_objects: {commits: 50_000}
       served_repository: {commits: 20_000, files: 500}

@@ -41,7 +41,8 @@ class Profile:
 
     def is_screened(self, kind: str, scenario: str, operation: str) -> bool:
         listed = {*self.screened.get(ANY_KIND, ()), *self.screened.get(kind, ())}
-        return not listed.isdisjoint((operation, f"{declared_name(scenario)}/{operation}"))
+        name = declared_name(scenario)
+        return not listed.isdisjoint((name, operation, f"{name}/{operation}"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +144,7 @@ def _profile(
     rows = [
         (scenario, row) for scenario in entry.get("scenarios", ()) for row in scenarios[scenario].row_names
     ]
-    known = {name for scenario, row in rows for name in (row, f"{scenario}/{row}")}
+    known = {name for scenario, row in rows for name in (scenario, row, f"{scenario}/{row}")}
     for kind, listed in entry.get("screened", {}).items():
         for row in sorted(set(listed) - known):
             raise place.at("screened", kind).error(unknown("operation", row, known))

@@ -26,7 +26,7 @@ MOVED_SUFFIX = ".moved"
 # Oracle names, grouped by what their operations do.
 HISTORY_READS = frozenset(
     {"count", "ancestry", "message_search", "patches", "blame", "range_diff", "path_diff", "merge_base"}
-    | {"describe", "branches", "tags", "containing", "file_list", "stored_file", "objects"}
+    | {"describe", "branches", "tags", "containing", "file_list", "stored_file", "objects", "object_bytes"}
 )
 HISTORY_WRITES = frozenset(
     {"checkout", "merge", "rebase", "gc", "full_clone", "shallow_clone", "fetch", "delete_branches"}

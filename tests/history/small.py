@@ -15,6 +15,7 @@ profiles:
       wide_tree: {files: 12}
       many_refs: {commits: 10, branches: 6, tags: 6}
       loose_objects:
+      packed_objects: {commits: 20}
       served_repository: {commits: 20}
       cloned_checkout:
 """

@@ -12,8 +12,7 @@ EVERY_SYSTEM = {"log.count", "log.walk", "diff.range", "status.clean", "snapshot
 MOST_SYSTEMS = EVERY_SYSTEM | {"file.blame", "diff.paths", "branch.merge", "file.rename", "store.gc"}
 MUST_RUN = {
     "jj": MOST_SYSTEMS - {"store.gc"} | {"branch.rebase", "remote.fetch", "clone.shallow"},
-    "hg": MOST_SYSTEMS - {"store.gc"}
-    | {"clone.checkout", "branch.rebase", "tree.clean", "remote.fetch"},
+    "hg": MOST_SYSTEMS - {"store.gc"} | {"clone.checkout", "branch.rebase", "tree.clean", "remote.fetch"},
     "fossil": MOST_SYSTEMS | {"tree.clean", "clone.checkout"},
     "oak_installed": EVERY_SYSTEM - {"log.count"},
 }

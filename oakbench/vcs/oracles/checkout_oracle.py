@@ -294,12 +294,12 @@ class CheckoutOracle:
 
     def _shown_state(self, step: OperationStep) -> ExpectedRepository:
         """Return the expected state whose unsaved edits a diff or a show must state."""
-        return self.marks[step.snapshot].before if step.snapshot else self.truth
+        return self.marks[step.snapshot].before if step.snapshot else self._in_scope(step)
 
-    def _to_store(self, step: OperationStep) -> ExpectedRepository:
-        """Return the expected state with only the edits that the step should store."""
+    def _in_scope(self, step: OperationStep) -> ExpectedRepository:
+        """Return the expected state with only the edits that the step should store or show."""
         truth = self.truth
-        if step.oracle != "snapshot" or step.path is None:
+        if step.oracle not in ("snapshot", "diff") or step.path is None:
             return truth
         files = {path: entry for path, entry in truth.head.stored.items() if not within(path, step.path)}
         files |= {path: entry for path, entry in truth.files.items() if within(path, step.path)}
@@ -308,7 +308,7 @@ class CheckoutOracle:
         )
 
     def _note_snapshot(self, output: StepOutput, snapshot_id: str) -> None:
-        step, stored, everything = output.step, self._to_store(output.step), self.truth
+        step, stored, everything = output.step, self._in_scope(output.step), self.truth
         if step.mark:
             self.marks[step.mark] = Mark(
                 snapshot_id, stored, diffs.edited_contents(stored, self.checkout.work)
@@ -336,10 +336,10 @@ class CheckoutOracle:
         self.truth = replace(self.truth, made=(Snapshot(None, checkout.query("head")),))
 
     def _prove_snapshot(self, output: StepOutput) -> OracleMetrics:
-        snapshot_id = self.stored_id(self._to_store(output.step).files, self.truth.head_id)
+        snapshot_id = self.stored_id(self._in_scope(output.step).files, self.truth.head_id)
         if snapshot_id != self.truth.head_id:  # with nothing to store, some subjects make no snapshot
             self._note_snapshot(output, snapshot_id)
-        elif self._to_store(output.step).changes or output.step.mark:
+        elif self._in_scope(output.step).changes or output.step.mark:
             raise OracleFailure("it made no new snapshot")
         return self.sizes()
 

@@ -5,6 +5,7 @@ that has only one right answer must be complete.
 """
 
 import hashlib
+import io
 import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from oakbench.vcs.repositories.source import SourceHistory, TreeChange, path_of
 
 _ID = re.compile(r"\b[0-9a-f]{7,64}\b")
 _PATCH_HEADER = re.compile(r"^commit ([0-9a-f]{7,64})$", re.M)
+_OBJECT_HEADER = re.compile(rb"([0-9a-f]{40,64}) [a-z]+ (\d{1,12})\n")
 _COMPARED_CHARACTERS = 30
 """Systems shorten a message in different places, so only its start is compared."""
 _MOST_DOUBTFUL = 0.1
@@ -192,6 +194,17 @@ class HistoryReader:
     def _objects(self) -> float:
         return _require_exactly(self._source.objects, self._first_ids(), "stored objects")
 
+    def _object_bytes(self) -> float:
+        stream, listed = io.BytesIO(bytes_of(self.text)), list[str]()
+        while header := stream.readline():
+            found = _OBJECT_HEADER.fullmatch(header)
+            if not found or (object_id := found[1].decode()) not in self._source.objects:
+                raise OracleFailure(f"{header[:EXCERPT]!r} names no stored object")
+            if stream.read(int(found[2]) + 1) != self._source.repository[object_id].read_raw() + b"\n":
+                raise OracleFailure(f"it did not print the stored bytes of {object_id}")
+            listed.append(object_id)
+        return _require_all(self._source.objects, listed, "stored objects")
+
     def _range_diff(self) -> float:
         new = self._mark(self.step.snapshot)
         old = self._mark(self.step.base) if self.step.base else self._source.first_parent(new)
@@ -288,6 +301,7 @@ _READERS: dict[str, Callable[[HistoryReader], float]] = {
     "file_list": HistoryReader._file_list,
     "stored_file": HistoryReader._stored_file,
     "objects": HistoryReader._objects,
+    "object_bytes": HistoryReader._object_bytes,
     **dict.fromkeys(("show", "range_diff", "path_diff"), HistoryReader._range_diff),
     "patches": HistoryReader._patches,
     "blame": HistoryReader._blame,

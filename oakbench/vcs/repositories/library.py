@@ -95,6 +95,9 @@ class Library:
         assert isinstance(recipe, HistoryRecipe)
         if importer is None or not importer.versions.includes(build.version):
             return f"capability_gap:{kind.name}:import"
+        steps = scenario.recorded_steps
+        if all(isinstance(step, OperationStep) and not kind.operations.get(step.operation) for step in steps):
+            return f"capability_gap:{kind.name}:every operation of {scenario.name}"
         if recipe.store != "packed" and recipe.store not in importer.stores:
             return f"capability_gap:{kind.name}:{recipe.store} store"
         try:
