@@ -63,7 +63,8 @@ def test_the_ci_example_fails_the_job_unless_the_gate_passes(baseline, code, ver
     (text,) = blocks("docs/gate.md", "yaml")
     step = next(s for s in YAML(typ="safe").load(text)["jobs"]["gate"]["steps"] if s.get("name") == "Gate")
     wrapper(tmp_path / "baseline/git", baseline), wrapper(tmp_path / "candidate/git", "init) exit 0;;")
-    short = write(tmp_path / "bin/oakbench", f'#!/bin/sh\nexec {sys.executable} -m oakbench "$@" --runs 1\n')
+    script = f'#!/bin/sh\nexec {sys.executable} -m oakbench "$@" --runs 1 --scenarios tiny_text\n'
+    short = write(tmp_path / "bin/oakbench", script)
     short.chmod(0o755)
     env = os.environ | {"GITHUB_STEP_SUMMARY": "summary.md", "PATH": f"{short.parent}:{os.environ['PATH']}"}
     assert subprocess.run(["bash", "-e", "-c", step["run"]], env=env, capture_output=True).returncode == code

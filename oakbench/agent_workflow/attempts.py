@@ -215,7 +215,7 @@ class AgentRunContext:
             outcome.extra["contended"] = self._contended  # --jobs may differ in a resumed run
             if outcome.extra["outcome"] not in (API_ERROR, INFRA_ERROR):
                 stored = {"schema_version": 1, **asdict(outcome), "counted": []}
-                del stored["output"]
+                del stored["output"], stored["output_digests"]
                 (self.run_dir / trial_folder).mkdir(parents=True, exist_ok=True)
                 (self.run_dir / trial_folder / _OUTCOME_FILE).write_text(json.dumps(stored), encoding="utf-8")
                 break

@@ -32,7 +32,7 @@ _LARGE_BYTES = 200_000_000
 _MILLION, _SCALE_MS, _SCALE_BYTES = 1_000_000, 30_000, 1_000_000_000
 _MICRO_SUBJECTS = ("git", "oak_installed", "jj")
 _OVERHEAD_SUBJECTS = ("git_current", "git_tuned", "oak_installed", "jj", "hg")
-_MAX_OVERHEAD = 0.2
+_MAX_OVERHEAD = 0.1
 _FEW_FILES, _MANY_FILES, _MAX_GROWTH = 5_000, 50_000, 1.1
 _ONE_ROUND = ("--runs", "1", "--track", DEFAULT_TRACK)
 # Runs oakbench, and prints the peak memory of the harness, that plus the peaks of its idle supervisors, and
@@ -166,7 +166,7 @@ def overhead(context: CalibrationContext) -> Iterator[Figure]:
     yield Figure(
         f"time outside any command, in `{profile}` on {', '.join(ran)}",
         f"{own:.1%} of {duration(cost.wall_ms)}",
-        "under 20%",
+        f"under {_MAX_OVERHEAD:.0%}",
         own < _MAX_OVERHEAD if context.effort >= 1 else None,
     )
 

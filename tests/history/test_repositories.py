@@ -39,7 +39,7 @@ def test_a_generated_history_has_the_sizes_of_its_recipe(**sizes):
             return len(git(folder, *words).splitlines())
 
         assert count("rev-list", "main") == recipe.commits
-        assert count("ls-tree", "-r", "main") == recipe.files + 1  # and the ignore rules
+        assert count("ls-tree", "-r", "main") == recipe.files + 2  # and the rules and the CI script
         assert (count("branch"), count("tag")) == (recipe.branches + 1, recipe.tags)
         if recipe.merge_every and recipe.commits > 30 and recipe.files > 3:
             assert count("rev-list", "--merges", "main") > 0
