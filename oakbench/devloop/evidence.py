@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from statistics import median
 
-from oakbench.devloop.check import MetricCheck, Rules, State, Workload
+from oakbench.devloop.check import SUSPECT, MetricCheck, Rules, State, Workload
 from oakbench.execution.counters import COUNTED_METRICS
 from oakbench.reporting.statistics import NoiseFloor, log_ratio
 from oakbench.rows import FAILURE_STATUSES, Row
@@ -18,6 +18,8 @@ from oakbench.scenarios.lanes import Lane
 URGENT = 5
 """With this much evidence of a worsening, a check's operation is timed without the others of its scenario."""
 _SHARE_AFTER_FINDING = 0.4
+_ROUNDS_TO_SUSPECT = 2
+"""Even a gross regression has too little evidence before this many rounds."""
 _GAPS = ("capability_gap:", "not_in_history:")
 _PREREQUISITE = "prerequisite_failed:"
 
@@ -177,7 +179,8 @@ class GateEvidence:
         if not self.rounds[workload]:
             return None
         undecided = list(self._undecided_by_operation(workload))
-        urgent = [(name, check) for name, check in undecided if check.suspicion >= URGENT]
+        least = SUSPECT if self.slower_operations else URGENT
+        urgent = [(name, check) for name, check in undecided if check.suspicion >= least]
         faults = (f for f in (*self.broken, *self.unjudged) if (f.lane, f.scenario, f.track) == workload)
         calls = {fault.operation: 1 for fault in faults}
         for name, check in urgent or undecided or self.improving(workload):
@@ -248,10 +251,9 @@ def sample(
     """
 
     def has_time(workload: Workload) -> bool:
-        is_needed = not evidence.slower_operations or evidence.urgency(workload)[0] >= URGENT
-        return clock() + evidence.round_seconds(workload) <= budget_s * (
-            1 if is_needed else _SHARE_AFTER_FINDING
-        )
+        may_be_worse = evidence.rounds[workload] < _ROUNDS_TO_SUSPECT or evidence.urgency(workload)[0] > 0
+        share = 1 if may_be_worse or not evidence.slower_operations else _SHARE_AFTER_FINDING
+        return clock() + evidence.round_seconds(workload) <= budget_s * share
 
     def affordable(is_wanted: Callable[[Workload], object]) -> list[Workload]:
         return [

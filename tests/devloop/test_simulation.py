@@ -183,3 +183,24 @@ def test_the_budget_that_is_asked_for_usually_settles_it():
         )
         assert short.seconds_to_settle() < 1000
     assert sum(settled) >= 16
+
+
+def test_a_second_regression_is_named_although_the_first_used_up_the_early_budget():
+    """Each round takes a second, so the first finding comes after 40% of the budget."""
+    tally, now = GateEvidence({"core": LANE}, WORKLOADS, ("a", "b"), ["git"], 0.1, {"core": 6}), 0
+
+    def run_round(_workload, _number, calls):
+        nonlocal now
+        now += 1
+        for operation, count in (calls or dict.fromkeys(OPERATIONS, 1)).items():
+            for arm, time in (("a", 10), ("b", 20 if operation == SLOW[1] else 10)):
+                yield {
+                    "subject": arm,
+                    "operation": operation,
+                    "status": "ok",
+                    "wall_ms": time,
+                    "repeats": count,
+                }
+
+    sample(tally, run_round, lambda: now, 35)
+    assert named(tally) == {(workload, SLOW[1]) for workload in WORKLOADS}
