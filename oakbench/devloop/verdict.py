@@ -116,9 +116,13 @@ def _blocks(verdict: Verdict) -> Iterator[Block]:
     yield _reason(verdict)
     if verdict.verdict is not Result.PASS and (passed := _passed_metrics(verdict)):
         yield f"Passed in every operation that was compared: {', '.join(passed)}."
-    if screened := dict.fromkeys(finding.operation for finding in verdict.with_state(State.SCREENED)):
+    screened: dict[str, dict[str, None]] = {}
+    for finding in verdict.with_state(State.SCREENED):
+        screened.setdefault(finding.scenario, {})[finding.operation] = None
+    if screened:
+        listed = "; ".join(f"{', '.join(names)} in {scenario}" for scenario, names in screened.items())
         yield (
-            f"Only screened, with no sign of a large worsening: {', '.join(screened)}. "
+            f"Only screened, with no sign of a large worsening: {listed}. "
             "To gate these in full, give a --budget."
         )
     for title, faults in (("Broken", verdict.broken), ("Not judged", verdict.unjudged)):
