@@ -159,7 +159,7 @@ scenarios:
 
   wide_tree:
     description: A tree whose folders each hold a thousand files, with some edited and some untracked.
-    fixture: {version: 1, content: text, files: 2_000, file_bytes: 200, store: packed, folder_files: 1_000}
+    fixture: {version: 1, content: text, files: 3_000, file_bytes: 200, store: packed, folder_files: 1_000}
     steps:
       - operation: status.clean
       - operation: files.tracked

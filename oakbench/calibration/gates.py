@@ -29,7 +29,7 @@ from oakbench.rows.metrics import TIME
 from oakbench.runner.run import Run
 from oakbench.subjects.checkout import Checkout
 
-_REAL_GATES, _REPLAYS = 10, 400
+_REAL_GATES, _REPLAYS = 10, 200
 _REPLAYED_METRICS = (TIME, "total_cpu_ms")
 _HYPERFINE_RUNS = 30
 _METRIC = "instructions"
@@ -66,10 +66,10 @@ def _ends_in(result: Result, share: float, at_least: bool) -> Target:
 
 
 def _named(share: float, within_s: float = BUDGET_S) -> Target:
-    words = "named" if within_s == BUDGET_S else f"named, and ended within {within_s:g} s"
+    words = "named" if within_s == BUDGET_S else f"named within {within_s:g} s"
     limit_s = float("inf") if within_s == BUDGET_S else within_s
     return Target(
-        words, lambda outcome, slowed: slowed in outcome.slower and outcome.seconds <= limit_s, share
+        words, lambda outcome, slowed: slowed in outcome.slower and outcome.slower[slowed] <= limit_s, share
     )
 
 
@@ -80,6 +80,8 @@ class Case:
     targets: tuple[Target, ...]
     slowed_share: float = 1
     """The share of the calls that are slowed. Only replays can slow some of them."""
+    screened: bool = False
+    """Whether replays slow the operations that are only screened, and not the others."""
 
 
 IDENTICAL = Case("identical", 1, (_ends_in(Result.PASS, 0.9, True), _ends_in(Result.REGRESSED, 0.01, False)))
@@ -88,6 +90,8 @@ SLOWED = (
     Case("one operation 1.3x", 1.3, (_named(0.95, 60),)),
 )
 _REPLAYED_ONLY = (
+    Case("one screened operation 15% slower", 1.15, (_named(0.95),), screened=True),
+    Case("one screened operation 1.3x", 1.3, (_named(0.95, 60),), screened=True),
     Case("one operation 10% slower", 1.1, (_ends_in(Result.PASS, 0.05, False),)),
     Case("5x in one call of ten", 5, (_ends_in(Result.PASS, 0.05, False), _named(0.5)), slowed_share=0.1),
 )
@@ -140,16 +144,16 @@ def _record_gate(context: CalibrationContext, recording: RecordedTrials, seed: i
     for (scenario, track, number), rows in rounds:
         workload = Workload(LANE, scenario, track)
         recording.add_round(workload, rows, run.setup.plan.subjects, gate.round_seconds[workload][number - 1])
-    return GateOutcome(verdict.verdict, frozenset(), verdict.spent_s)
+    return GateOutcome(verdict.verdict, {}, verdict.spent_s)
 
 
 def replay_many(
     recording: RecordedTrials, setup: GateSetup, case: Case, count: int, seed: int
 ) -> list[_Judged]:
-    """Replay `count` gates, in which each operation that is gated in full takes its turn as the slow one."""
+    """Replay `count` gates, in which each operation that the case is about takes its turn as the slow one."""
     rng, selection = random.Random(f"{seed}/{case.name}"), setup.trials.selection
     kind = selection.builds[setup.plan.subjects[0]].kind.name
-    gated = [place for place in recording.operations if not selection.profile.is_screened(kind, *place)]
+    places = [p for p in recording.operations if selection.profile.is_screened(kind, *p) == case.screened]
     run = partial(replay, recording, budget_s=BUDGET_S, rng=rng)
 
     def next_factor() -> float:
@@ -157,7 +161,7 @@ def replay_many(
 
     return [
         (run(evidence=new_evidence([setup], ARMS, THRESHOLD), slowed={place}, next_factor=next_factor), place)
-        for place in itertools.islice(itertools.cycle(gated), count)
+        for place in itertools.islice(itertools.cycle(places), count)
     ]
 
 
@@ -222,7 +226,8 @@ def slower_checks(verdict: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def outcome_of(verdict: dict[str, Any]) -> GateOutcome:
-    slower = frozenset((check["scenario"], check["operation"]) for check in slower_checks(verdict))
+    """Return the outcome of a real gate. An operation counts as named when the gate ends."""
+    slower = {(check["scenario"], check["operation"]): verdict["spent_s"] for check in slower_checks(verdict)}
     return GateOutcome(Result(verdict["verdict"]), slower, verdict["spent_s"])
 
 

@@ -89,14 +89,9 @@ def _timed_s(pairs: Iterable[tuple[_Call, _Call]]) -> float:
 
 class GateOutcome(NamedTuple):
     result: Result
-    slower: frozenset[ScenarioOperation]
-    """The operations that it called slower."""
+    slower: Mapping[ScenarioOperation, float]
+    """The operations that it called slower, each with the second at which it first said so."""
     seconds: float
-
-    @classmethod
-    def of(cls, evidence: GateEvidence, seconds: float) -> "GateOutcome":
-        slower = frozenset((workload.scenario, name) for workload, name in evidence.slower_operations)
-        return cls(evidence.result, slower, seconds)
 
 
 def replay(
@@ -110,8 +105,15 @@ def replay(
     """Replay one gate. Each call of the `slowed` operations takes `next_factor()` times as long."""
     now, times = 0.0, [metric.name for metric in recording.metrics if metric.unit == "ms"]
 
+    slower: dict[ScenarioOperation, float] = {}
+
+    def note_findings() -> None:
+        for workload, name in evidence.slower_operations:
+            slower.setdefault((workload.scenario, name), now)
+
     def run_round(workload: Workload, number: int, calls: Mapping[str, int] | None) -> list[Row]:
         nonlocal now
+        note_findings()
         rows, every_pair = list[Row](), []
         for operation, count in (calls or dict.fromkeys(recording.trials.get(workload, ()), 1)).items():
             pairs = list(recording.draw(workload, operation, count, rng))
@@ -127,7 +129,8 @@ def replay(
         return rows
 
     sample(evidence, run_round, lambda: now, budget_s)
-    return GateOutcome.of(evidence, now)
+    note_findings()
+    return GateOutcome(evidence.result, slower, now)
 
 
 def _row(subject: str, operation: str, calls: Sequence[_Call]) -> Row:

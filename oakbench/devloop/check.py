@@ -156,9 +156,14 @@ class MetricCheck:
         return self._screened and len(self._trials) < SCREEN_ROUNDS
 
     def _seems_worse(self) -> bool:
-        """Whether a screened check needs more rounds. A noisy one does while it is past the threshold."""
-        is_past = not self._noisy or self._estimate() > math.log1p(self._rules.threshold)
-        return (is_past and self._matters()) or bool(self._mean.suspicion)
+        """Whether a screened check needs more rounds. A noisy one does while it is past the threshold.
+
+        It takes the median, since among so few rounds one stall of the baseline could cancel any mean.
+        """
+        if not self._noisy:
+            return self._matters()
+        is_past = median(trial.value for trial in self._trials) > math.log1p(self._rules.threshold)
+        return (is_past and self._is_past_margin()) or bool(self._mean.suspicion)
 
     def _allowed(self, better: float) -> float:
         margin = self._metric.margin
@@ -201,8 +206,9 @@ class MetricCheck:
 
     def _matters(self) -> bool:
         """Whether the estimate is past half the threshold, and past the metric's margin."""
-        if self._estimate() <= math.log1p(self._rules.threshold / 2):
-            return False
+        return self._estimate() > math.log1p(self._rules.threshold / 2) and self._is_past_margin()
+
+    def _is_past_margin(self) -> bool:
         oriented = (self._oriented(*pair) for pair in self._pairs)
         return median(worse - better for better, worse in oriented) > self._metric.margin
 

@@ -27,7 +27,8 @@ def replay(seconds, factor):
 
 @pytest.mark.parametrize(("factor", "result", "slower"), [(1, "PASS", set()), (1.15, "REGRESSED", {SLOW})])
 def test_a_replay_finds_the_added_slowdown_and_no_other(factor, result, slower):
-    assert replay(1, factor)[:2] == (result, slower)
+    outcome = replay(1, factor)
+    assert (outcome.result, set(outcome.slower)) == (result, slower)
 
 
 def test_a_replay_charges_what_the_recorded_rounds_cost_and_keeps_to_the_budget():

@@ -204,3 +204,10 @@ def test_a_second_regression_is_named_although_the_first_used_up_the_early_budge
 
     sample(tally, run_round, lambda: now, 35)
     assert named(tally) == {(workload, SLOW[1]) for workload in WORKLOADS}
+
+
+def test_one_stall_of_the_baseline_does_not_hide_a_screened_regression():
+    check = MetricCheck(*SLOW, CORE.contract.metrics["wall_ms"], True, Rules(0.1, 100), screened=True)
+    for pair in [(10, 13), (40, 13), (10, 13)]:
+        check.add_trial([pair])
+    assert check.state is State.UNDECIDED
