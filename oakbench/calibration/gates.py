@@ -65,12 +65,12 @@ def _ends_in(result: Result, share: float, at_least: bool) -> Target:
     return Target(str(result), lambda outcome, _: outcome.result is result, share, at_least)
 
 
-def _named(share: float, within_s: float = BUDGET_S) -> Target:
-    words = "named" if within_s == BUDGET_S else f"named within {within_s:g} s"
-    limit_s = float("inf") if within_s == BUDGET_S else within_s
-    return Target(
-        words, lambda outcome, slowed: slowed in outcome.slower and outcome.slower[slowed] <= limit_s, share
-    )
+def _named(share: float, within_s: float | None = None) -> Target:
+    def holds(outcome: GateOutcome, slowed: ScenarioOperation | None) -> bool:
+        named_at = outcome.slower.get(slowed) if slowed else None
+        return named_at is not None and (within_s is None or named_at <= within_s)
+
+    return Target(f"named within {within_s:g} s" if within_s else "named", holds, share)
 
 
 @dataclass(frozen=True, slots=True)
