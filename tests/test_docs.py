@@ -47,7 +47,8 @@ def test_every_link_leads_somewhere():
 @pytest.mark.slow
 def test_the_guides_scenario_and_lane_run(tmp_path):
     for text in blocks("docs/adding-benchmarks.md", "yaml"):
-        write(tmp_path / "data" / text.split()[1], text.partition("\n")[2])
+        path, body = tmp_path / "data" / text.split()[1], text.partition("\n")[2]
+        write(path, path.read_text() + body.partition("\n")[2] if path.exists() else body)
     assert cli("lint", "--record", "--data", "data").code == 0
     ran = bench(tmp_path, "--data", "data", lane="docs", scenarios=None)
     assert ran.code == 0 and {"copy", "restore.all", "log.authors"} <= ran.by_operation().keys()

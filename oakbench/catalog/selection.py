@@ -120,6 +120,8 @@ def with_bins(known: Mapping[str, Subject], bins: Mapping[str, str]) -> dict[str
     """Apply the --bin flags. A subject named there runs by default, and never falls back to its package."""
     subjects = dict(known)
     for name, program in bins.items():
+        if "@" in name and name not in known:
+            raise InputError(f"--bin: {name} names a release; name a declared subject, such as git")
         subjects[name] = replace(find_subject(name, subjects), bin=program, package=None, default=True)
     return subjects
 

@@ -184,7 +184,7 @@ def add_scenario_flags(parser: argparse.ArgumentParser) -> None:
         "--repo",
         metavar="PATH",
         type=nonempty,
-        help="measure on the files of this git repository, which is not changed",
+        help="measure on the history and the files of this git repository, which is not changed",
     )
     add("--revision", metavar="REV", type=nonempty, help="the revision of --repo (default: HEAD)")
     add_data(parser)

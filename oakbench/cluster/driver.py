@@ -7,7 +7,7 @@ import secrets
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from oakbench.agent_workflow.attempts import Spend
@@ -113,7 +113,8 @@ class Driver:
             allowance = spending.reserve(slot.reservation, shares) if spending else (None, None)
             slot.round = self._queue.popleft()
             free.remove(slot)
-            self._client.send(slot.worker, "run", slot.token, astuple(round_), allowance)
+            fields = round_.scenario, round_.track, round_.number, round_.order
+            self._client.send(slot.worker, "run", slot.token, fields, allowance)
         return any(slot.round for slot in self._slots.values())
 
     def _queue_next_round(self, planned: Iterator[Round]) -> bool:

@@ -302,7 +302,11 @@ def describe_projects(manifest: Mapping[str, Any]) -> Iterator[str]:
     for name, facts in _entries(manifest, "fixtures"):
         if isinstance(facts.get("excluded"), dict):
             files, repo, revision = map(facts.get, ("files", "repo", "revision"))
-            history = f"with its {facts['commits']} commits" if "commits" in facts else "without its history"
+            history = (
+                f"with its {plural(facts['commits'], 'commit')}"
+                if "commits" in facts
+                else "without its history"
+            )
             yield f"{name} is {files} files of {repo} at {revision}, {history}"
             if from_lfs := facts.get("lfs_files"):
                 yield f"{name} has {from_lfs} from Git LFS, as ordinary files with their real bytes"

@@ -12,7 +12,7 @@ from oakbench.documents.loading import Place
 from oakbench.documents.placeholders import MACHINE_PATHS
 from oakbench.errors import suggestion, unknown
 from oakbench.fixtures.edits import Edit
-from oakbench.fixtures.history import HistoryRecipe
+from oakbench.fixtures.history import FEWEST_FILES_TO_MERGE, HistoryRecipe
 from oakbench.fixtures.recipe import Fixture
 from oakbench.scenarios.order import check_order
 from oakbench.scenarios.steps import (
@@ -100,6 +100,12 @@ def with_sizes(fixture: Fixture, sizes: Mapping[str, Any], place: Place) -> Fixt
             raise place.error("a history needs at least one text file, with `file_bytes` from 200 to 40,000")
         if sized.moved_files > sized.files:
             raise place.error("`moved_files` cannot be more than `files`")
+        if sized.moved_files and sized.commits < 2:
+            raise place.error("`moved_files` needs at least 2 `commits`")
+        if sized.merge_every and sized.files < FEWEST_FILES_TO_MERGE:
+            raise place.error(f"`merge_every` needs at least {FEWEST_FILES_TO_MERGE} `files`")
+        if sized.bare and sized.ignored:
+            raise place.error("a bare repository cannot have `ignored` files")
     return sized
 
 

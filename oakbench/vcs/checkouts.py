@@ -86,13 +86,12 @@ class TrialCheckouts:
         self._checkpoint.copy_in(prepared.repository.work, MAIN)
         if prepared.upstream:
             self._checkpoint.copy_in(prepared.upstream.work, UPSTREAM_FOLDER)
-        bare = prepared.fixture.bare
-        if not bare and (main.kind.daemons or not main.kind.trusts_mtime):
+        if not prepared.fixture.bare and (main.kind.daemons or not main.kind.trusts_mtime):
             main.query("refresh")  # the copies have new inodes, which the first command would pay for
             self._checkpoint.move_here()
         oracle = self._add_oracle(MAIN, main)
         self.imported_oracle = ImportedOracle(
-            oracle, prepared.repository, prepared.upstream, bare, self.scratch
+            oracle, prepared.repository, prepared.upstream, prepared.fixture.store, self.scratch
         )
 
     def checkpoint_here(self) -> Checkpoint:

@@ -124,7 +124,7 @@ def on_project(
         fixture: Fixture
         if history and scenario.imported:
             fixture = ImportedTree.of(scenario.fixture, history.choices.editable, history.choices.facts, seed)
-            inputs = [history.head, seed, history.branches, history.tags]
+            inputs = [history.head, seed, history.branches, history.tags, len(history.parents)]
         else:
             assert tree is not None
             fixture = replace(tree, version=scenario.fixture.version, commits=scenario.fixture.commits)

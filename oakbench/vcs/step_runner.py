@@ -294,7 +294,8 @@ class StepRunner:
         head, prepared = oracle.truth.head, self._trial.prepared
         is_as_imported = prepared and len(head.history) == 1
         commits = prepared.fixture.facts["commits"] if prepared and is_as_imported else len(head.history)
-        known = {"id": str(head.id), "commits": str(commits), "files": str(len(head.stored))}
+        known = {"commits": str(commits), "files": str(len(head.stored))}
+        known |= {"id": head.id} if head.id else {}
         expectations.require_facts(expect, stdout, stderr, known | call.values)
         if expect.same_output:
             outcome.output_digests = frozenset([expectations.output_digest(stdout, oracle.kind.stand_ins)])

@@ -13,6 +13,7 @@ from oakbench.runner.setup import Steps, Turn
 from oakbench.runner.workdir import TrialFolders
 from oakbench.scenarios.steps import (
     MAIN,
+    MOVED_SUFFIX,
     PREREQUISITES,
     AgentStep,
     EditStep,
@@ -35,6 +36,7 @@ from oakbench.vcs.oracles.retention import losses, prove_ending
 from oakbench.vcs.oracles.tree import Tree
 from oakbench.vcs.step_runner import SkipRestOfTrial, StepRunner
 
+_NOTHING_TO_CLEAN = "not_in_history: it has no untracked file that its rules do not ignore"
 _SETUP_ERRORS = (
     CommandError,
     LaunchError,
@@ -207,12 +209,18 @@ class _TrialSteps:
             return f"capability_gap:{kind.name}:the check of {step.name}"
         if isinstance(step, ExecStep):
             command = command_for(step.commands, kind.name)
-            return CommandSpec.of(command) if command else f"capability_gap:{kind.name}:{step.name}"
+            gap = f"capability_gap:{kind.name}:{step.name}"
+            lacking = prepared and prepared.lacks_mark([step.expect.snapshot], gap, self._main.marks)
+            return lacking or (CommandSpec.of(command) if command else gap)
         command_spec = kind.command_spec(step.operation, self._trial.track, self._build.version)
         if command_spec is None:
             return f"capability_gap:{kind.name}:{step.operation}"
         if prepared and (reason := prepared.skip_reason(step, self._build, self._main.marks)):
             return reason
+        if prepared and step.oracle == "clean" and "added" not in self._main.truth.changes.values():
+            return _NOTHING_TO_CLEAN
+        if prepared and step.oracle == "rename" and self._main.would_ignore(f"{step.path}{MOVED_SUFFIX}"):
+            return "not_in_history: its rules ignore the new name"
         lost = self._lost_branches.get(step.branch) if step.oracle == "switch" else None
         return lost or self._unmet(command_spec.requires) or command_spec
 
@@ -232,7 +240,7 @@ class _TrialSteps:
 
     def _skip_dependents(self, step: OperationStep | ExecStep, reason: str) -> None:
         """Handle a step that did not do its work: skip whatever depends on it."""
-        if step.undo:
+        if step.undo or reason == _NOTHING_TO_CLEAN:
             return
         if isinstance(step, ExecStep):
             if step.changes_tree or not step.record:

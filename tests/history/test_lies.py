@@ -33,7 +33,7 @@ DOES_LESS = {
     "branch.delete": ('"branch -D"*) exec "$real" branch -D "$3";;', "left over"),
     "remote.fetch": ('"fetch --prune") exec "$real" fetch;;', "left over"),
     "store.verify": ("fsck) exit 0;;", "are damaged"),
-    "store.gc": ("gc) exit 0;;", "packed nothing"),
+    "store.gc": ("gc) touch .git/gc.log; exit;;", "packed nothing"),
     "objects.list": ('*--batch-check=%\\(objectname\\)) "$real" "$@" | sed 1d; exit;;', "leaves out 1 of"),
     "objects.read": (
         '*-objects\\ --batch) "$real" rev-list --all | "$real" cat-file --batch; exit;;',
@@ -79,10 +79,20 @@ SAYS_WHAT_IS_FALSE = {
         "wrong content or mode in .gitignore",
     ),
 }
+DOES_OTHER_WORK = {
+    "log.count": ('"rev-list --count"*) echo 999;;', "999 and 40"),
+    "log.walk": ('"log --format=%H") "$real" "$@" | sort; exit;;', "out of order"),
+    "log.patches": ('"log -p"*) exec "$real" "$@" HEAD~9;;', "leaves out newer"),
+    "files.list": ('ls-tree*) "$real" "$@";;', "twice"),
+    "branch.list": ('"branch -v") "$real" branch | sed "s/$/ deadbee/"; exit;;', "is at deadbee"),
+    "store.gc": ("gc) touch .git/HEAD; exit;;", "packed nothing"),
+}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lies", [DOES_LESS, SAYS_WHAT_IS_FALSE], ids=["does less", "says what is false"])
+@pytest.mark.parametrize(
+    "lies", [DOES_LESS, SAYS_WHAT_IS_FALSE, DOES_OTHER_WORK], ids=["does less", "is false", "does other work"]
+)
 def test_each_lie_about_a_history_is_invalid(lies, tmp_path, own_cache):
     liar = wrapper(tmp_path / "liar", "\n".join(cases for cases, _ in lies.values()))
     rows = run_small(tmp_path, "--git-bin", liar).by_operation()

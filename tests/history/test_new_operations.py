@@ -87,3 +87,13 @@ def test_a_step_with_a_general_oracle_and_nothing_to_expect_is_refused(tmp_path)
     declare(tmp_path, "facts", ["status"])
     ran = run_own(tmp_path, [*STORED, "operation: mine.op"])
     assert ran.code == 2 and "expect" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("expect", "reason"),
+    [("prints: ['{commits}']", "does not say '1'"), ("never_prints: ['{base}']", "has no value")],
+)
+def test_a_fact_is_no_part_of_a_longer_number_and_needs_a_value(expect, reason, tmp_path):
+    step = f"{{exec: [echo, took 1.1 ms], name: own, expect: {{{expect}}}}}"
+    status, detail = outcome(run_own(tmp_path, [*STORED, step]))
+    assert status == "invalid" and reason in detail

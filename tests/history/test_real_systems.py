@@ -14,7 +14,7 @@ MUST_RUN = {
     "jj": MOST_SYSTEMS - {"store.gc"} | {"branch.rebase", "remote.fetch", "clone.shallow"},
     "hg": MOST_SYSTEMS - {"store.gc"} | {"clone.checkout", "branch.rebase", "tree.clean", "remote.fetch"},
     "fossil": MOST_SYSTEMS | {"tree.clean", "clone.checkout"},
-    "oak_installed": EVERY_SYSTEM - {"log.count"},
+    "oak_installed": EVERY_SYSTEM - {"log.count", "log.walk"},
 }
 
 

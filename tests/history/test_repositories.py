@@ -73,10 +73,17 @@ def test_the_cache_evicts_what_was_used_least_recently_and_never_what_is_in_use(
 
 def test_an_entry_that_was_left_unfinished_is_built_again(own_cache):
     write(own_cache / "a/half", "")
-    assert sorted(os.listdir(cache.cached("a", fill))) == ["data", "size"]
+    assert sorted(os.listdir(cache.cached("a", fill))) == ["data", "listing", "size"]
     with pytest.raises(ZeroDivisionError):
         cache.cached("b", lambda entry: 1 / 0)
     assert not (own_cache / "b").exists()
+
+
+def test_a_damaged_entry_is_built_again_and_a_folder_that_is_no_entry_is_left_alone(own_cache):
+    mine = write(own_cache / "my-project/notes", "mine")
+    (cache.cached("a", fill) / "data").write_text("cut short")
+    assert (cache.cached("a", fill) / "data").stat().st_size == 400_000
+    assert mine.read_text() == "mine"
 
 
 @pytest.mark.parametrize("limit", ["ten", "-1", "nan"])

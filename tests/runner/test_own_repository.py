@@ -112,6 +112,30 @@ def test_a_shallow_clone_is_measured_with_the_history_that_it_has(source, tmp_pa
     git(tmp_path, "clone", "--depth=4", source.as_uri(), "shallow")
     ran = bench_repo(tmp_path / "shallow", tmp_path, scenarios=None)
     assert unproved(ran) == set() and "with its 5 commits" in ran.out
+    git(tmp_path / "shallow", "fetch", "--deepen=1")
+    deeper = bench_repo(tmp_path / "shallow", tmp_path / "deeper", scenarios=None)
+    assert "with its 6 commits" in deeper.out and deeper.rows[0]["scenario"] != ran.rows[0]["scenario"]
+
+
+@pytest.mark.slow
+def test_a_new_repository_with_odd_refs_and_an_allow_list_is_proved_on_each_system(tmp_path):
+    subject_program("jj"), subject_program("fossil")
+    write((folder := tmp_path / "new") / ".gitignore", "*\n")
+    for number in range(12):
+        write(folder / f"f{number}.txt", "".join(f"line {line} of {number}\n" for line in range(20)))
+    git(folder, "init", "--initial-branch=trunk2")
+    git(folder, "add", "--all", "--force")
+    git(folder, "commit", "-m", "first")
+    add_history(folder)
+    git(folder, "branch", "dependabot/npm/@babel/core#1")
+    git(folder, "update-ref", "refs/remotes/up/trunk2", "HEAD~1")
+    ran = bench_repo(folder, tmp_path, "--keep-workdirs", subjects="git,jj,fossil", scenarios=None)
+    assert {(name, why.partition(":")[0]) for name, why in unproved(ran)} == {
+        ("tree.clean", "not_in_history"),
+        ("file.rename", "not_in_history"),
+    }
+    (checkout,) = (tmp_path / "work").glob("*/*.git/work")
+    assert git(checkout, "rev-parse", "up/trunk2") == git(folder, "rev-parse", "HEAD~1")
 
 
 @pytest.mark.slow
@@ -167,7 +191,10 @@ def test_bad_sources_are_refused(source, tmp_path):
     git(source, "config", "uploadpack.allowFilter", "true")
     git(tmp_path, "clone", "--filter=blob:none", "--sparse", source.as_uri(), "partial")
     (source / "more").mkdir()
+    git(tmp_path, "init", "empty")
     for path, words, message in [
+        (tmp_path / "empty", WITH_HISTORY, "it has no commits"),
+        (source, ["--bin", "git@2.43.0=/usr/bin/git"], "names a release"),
         (source / "more", WITH_HISTORY, "name the top of the repository"),
         (tmp_path / "partial", WITH_HISTORY, "it is a partial clone; to measure its files"),
         (source, [*WITH_HISTORY, "--revision", "nothing"], "cannot read nothing"),

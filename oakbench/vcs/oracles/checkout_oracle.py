@@ -167,6 +167,9 @@ class CheckoutOracle:
                 lines={path: lines for path, lines in truth.lines.items() if not ignored.get(path)},
             )
 
+    def would_ignore(self, path: str) -> bool:
+        return self._rules.match(path)
+
     def note_command(self) -> None:
         """Accept whatever a scenario's own command did to the files. Its `check` steps are the proof."""
         files = self._scan(self._scanner)

@@ -29,8 +29,10 @@ def require_facts(expect: Expectation, stdout: str, stderr: str, values: Mapping
     short = {name: value[:SHORTEST_ID] if name in _IDS else value for name, value in values.items()}
 
     def is_stated(fact: str, text: str) -> bool:
-        ending = "" if any(fact.endswith(f"{{{name}}}") for name in _IDS) else r"(?!\w)"
-        return bool(re.search(rf"(?<!\w){re.escape(placeholders.fill(fact, short))}{ending}", text))
+        if unknown := placeholders.names_in(fact) - values.keys():
+            raise OracleFailure(f"its `expect` uses {{{min(unknown)}}}, which has no value in this step")
+        ending = "" if any(fact.endswith(f"{{{name}}}") for name in _IDS) else r"(?!\w|\.\d)"
+        return bool(re.search(rf"(?<!\w)(?<!\d\.){re.escape(placeholders.fill(fact, short))}{ending}", text))
 
     for fact in expect.prints:
         if not is_stated(fact, stdout):

@@ -18,8 +18,8 @@ from oakbench.vcs.oracles.store import StoreCopy, restore, store_files
 from oakbench.vcs.oracles.tree import Position, Snapshot, Tree, changes, difference, list_some, with_files
 from oakbench.vcs.repositories.importing import ImportedRepository, named_ids, snapshot_graph
 
-_LOOSE_FILES = 100
-"""A store with more files than this has something to pack."""
+_FEW_FILES = 10
+"""A system whose loose store has no more files than this does not keep a file for each object."""
 _VERIFY = "store.verify"
 
 
@@ -31,15 +31,16 @@ class ImportedOracle:
         oracle: CheckoutOracle,
         repository: ImportedRepository,
         upstream: ImportedRepository | None,
-        bare: bool,
+        store: str,
         scratch: Path,
     ) -> None:
         self._oracle, self._repository, self._upstream = oracle, repository, upstream
-        self._source, self._bare, self._scratch = repository.source, bare, scratch
+        self._source, self._scratch = repository.source, scratch
+        self._bare, self._loose = store == "bare", store == "loose"
         self._head = repository.ids[self._source.head]
         self._files = self._source.tree(self._source.head)
-        stored = {} if bare else self._files
-        snapshot = Snapshot(None, self._head, files=None if bare else stored, by_command=True)
+        stored = {} if self._bare else self._files
+        snapshot = Snapshot(None, self._head, files=None if self._bare else stored, by_command=True)
         oracle.start_from(Position(stored, (snapshot,)), self.prove)
 
     def prove(self, output: StepOutput) -> OracleMetrics:
@@ -101,7 +102,7 @@ class ImportedOracle:
         before, after = (
             store_files(replace(checkout, work=work)) for work in (self._repository.work, checkout.work)
         )
-        if before == after or _LOOSE_FILES < len(before) <= len(after):
+        if before.items() <= after.items() or (self._loose and _FEW_FILES < len(before) <= len(after)):
             raise OracleFailure(f"it packed nothing: the store had {len(before)} files, and has {len(after)}")
         with self._oracle.asking() as copy:
             if lost := set(self._repository.ids.values()) - snapshot_graph(copy).keys():

@@ -7,9 +7,10 @@ that has only one right answer must be complete.
 import hashlib
 import io
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 
 import pygit2
 
@@ -127,8 +128,8 @@ class HistoryReader:
 
     def _count(self) -> float:
         numbers = re.findall(r"\b\d+\b", self.text)
-        if numbers[-1:] != [str(len(self._history))]:
-            said = numbers[-1] if numbers else "no number of"
+        if set(numbers) != {str(len(self._history))}:
+            said = " and ".join(numbers[:3]) or "no number of"
             raise OracleFailure(f"it counts {said} snapshots, and there are {len(self._history)}")
         return 1
 
@@ -137,9 +138,17 @@ class HistoryReader:
 
     def _ancestry(self) -> float:
         listed = [self.repository.commit_of(each) or each for each in self._first_ids()]
-        if len(set(listed)) != len(listed):
-            raise OracleFailure("it lists a snapshot twice")
-        return _require_exactly(self._history, listed, "snapshots of this history")
+        _require_exactly(self._history, listed, "snapshots of this history")
+        # Systems go by the graph or by the dates, and the two may disagree.
+        reached = {self._source.head}
+        for before, commit in pairwise(listed):
+            reached.update(self._source.parents[before])
+            if commit not in reached and self._time(commit) > self._time(before):
+                raise OracleFailure(f"it lists {commit[:12]} out of order")
+        return 1
+
+    def _time(self, commit: str) -> int:
+        return self._source.commit(commit).commit_time
 
     def _merge_base(self) -> float:
         if [self.repository.commit_of(each) for each in self._first_ids()] != [self._mark("fork")]:
@@ -159,22 +168,32 @@ class HistoryReader:
             raise OracleFailure(f"it names {word[:EXCERPT]}, and {list_some(names)} came later")
         return 1
 
-    def _names(self) -> list[str]:
-        return [name for _, name in reads.by_line(self.text, self.kind.output["refs"])]
+    def _names(self, commits: Mapping[str, str]) -> list[str]:
+        """Return the refs that a list names, after checking the id that may follow each."""
+        names = []
+        for line in reads.lines(self.text):
+            if found := reads.first_match(line, self.kind.output["refs"]):
+                names.append(name := reads.unquote(found["name"]))
+                said = _ID.search(line, found.end())
+                if said and name in commits and not self.repository.ids[commits[name]].startswith(said[0]):
+                    raise OracleFailure(f"it says that {name} is at {said[0]}, which is wrong")
+        return names
 
     def _branches(self) -> float:
-        return _require_exactly(self._source.branches, self._names(), "branches")
+        return _require_exactly(self._source.branches, self._names(self._source.branches), "branches")
 
     def _tags(self) -> float:
         refs = {name.removeprefix("refs/tags/") for name in self._source.repository.references}
         # A tag of a file or of a tree may be listed or not.
-        listed = [name for name in self._names() if name in self._source.tags or name not in refs]
+        listed = [
+            name for name in self._names(self._source.tags) if name in self._source.tags or name not in refs
+        ]
         return _require_exactly(self._source.tags, listed, "tags")
 
     def _containing(self) -> float:
         later = self._source.descendants(self._mark(self.step.snapshot))
         wanted = [name for name, commit in self._source.branches.items() if commit in later]
-        return _require_exactly(wanted, self._names(), "branches that hold the snapshot")
+        return _require_exactly(wanted, self._names(self._source.branches), "branches that hold the snapshot")
 
     def _file_list(self) -> float:
         commit = self._mark(self.step.snapshot)
@@ -228,6 +247,13 @@ class HistoryReader:
             raise OracleFailure("it shows a snapshot twice, or a merge, or one from outside this history")
         if len(commits) != (wanted := min(self.step.limit, len(ordinary))):
             raise OracleFailure(f"it shows {len(commits)} snapshots, and not {wanted}")
+        reached, pending = set[str](), [source.head]
+        while pending:
+            if (commit := pending.pop()) not in reached:
+                reached.add(commit)
+                pending += source.parents[commit] if commit in commits or commit not in ordinary else ()
+        if not reached.issuperset(commits):
+            raise OracleFailure("it shows older snapshots, and leaves out newer ones")
         changes = (source.change(source.first_parent(str(commit)), str(commit)) for commit in commits)
         return sum(map(self._check_diff, parts[1::2], changes)) / wanted
 
@@ -283,6 +309,8 @@ def _require_all(wanted: Collection[str], listed: Iterable[str], what: str) -> f
 def _require_exactly(wanted: Collection[str], listed: Collection[str], what: str) -> float:
     if untrue := set(listed).difference(wanted):
         raise OracleFailure(f"it lists {list_some(untrue)} among the {what}, which is wrong")
+    if len(set(listed)) != len(listed):
+        raise OracleFailure(f"it lists one of the {what} twice")
     return _require_all(wanted, listed, what)
 
 

@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
@@ -18,6 +19,8 @@ LIMIT_VARIABLE = "OAKBENCH_REPOSITORY_CACHE_GB"
 _DEFAULT_LIMIT_GB = 10
 _SIZE_FILE = "size"
 """Written last, so it marks an entry as complete. Its mtime is the entry's last use."""
+_LISTING_FILE = "listing"
+"""Holds a digest of the other files' names, sizes and times."""
 _STAT_BLOCK_BYTES = 512
 
 _in_use: dict[Path, IO[str]] = {}
@@ -33,7 +36,7 @@ def digest_of(*inputs: object) -> str:
 
 
 def cached(digest: str, build: Callable[[Path], None]) -> Path:
-    """Return the entry's folder. If it is missing or unfinished, `build` first fills an empty one."""
+    """Return the entry's folder. If it is missing, unfinished or damaged, `build` first fills a new one."""
     entry, limit = cache_folder() / digest, _limit_bytes()
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -42,7 +45,7 @@ def cached(digest: str, build: Callable[[Path], None]) -> Path:
             fcntl.flock(_in_use[entry], fcntl.LOCK_SH)
         with entry.with_suffix(".build").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (entry / _SIZE_FILE).exists():
+            if not _is_intact(entry):
                 _build(entry, build)
                 _evict(limit)
             os.utime(entry / _SIZE_FILE)
@@ -51,6 +54,17 @@ def cached(digest: str, build: Callable[[Path], None]) -> Path:
             f"cannot use the cache {entry.parent} ({error}); set OAKBENCH_CACHE to a folder with room"
         ) from error
     return entry
+
+
+def _listing(entry: Path) -> str:
+    files = ((name, status) for name, status in walk(entry) if not stat.S_ISDIR(status.st_mode))
+    own = _SIZE_FILE, _LISTING_FILE
+    return digest_of(sorted((name, s.st_size, int(s.st_mtime)) for name, s in files if name not in own))
+
+
+def _is_intact(entry: Path) -> bool:
+    is_complete = (entry / _SIZE_FILE).exists() and (entry / _LISTING_FILE).exists()
+    return is_complete and (entry / _LISTING_FILE).read_bytes() == _listing(entry).encode()
 
 
 def _limit_bytes() -> float:
@@ -67,6 +81,7 @@ def _build(entry: Path, build: Callable[[Path], None]) -> None:
     with contextlib.ExitStack() as on_error:
         on_error.callback(remove_tree, entry)
         build(entry)
+        (entry / _LISTING_FILE).write_text(_listing(entry))
         os.sync()  # or a crash could leave the marker without the files
         size = sum(status.st_blocks for _, status in walk(entry)) * _STAT_BLOCK_BYTES
         (entry / "size.new").write_text(str(size))
@@ -77,7 +92,8 @@ def _build(entry: Path, build: Callable[[Path], None]) -> None:
 def _evict(limit: float) -> None:
     """Delete unfinished entries, and then the least recently used until the rest fit. Those in use stay."""
     entries = {}
-    for entry in filter(Path.is_dir, cache_folder().iterdir()):
+    made_here = (lock.with_suffix("") for lock in cache_folder().glob("*.build"))
+    for entry in filter(Path.is_dir, made_here):
         try:
             entries[entry] = (entry / _SIZE_FILE).stat().st_mtime, int((entry / _SIZE_FILE).read_text())
         except (FileNotFoundError, ValueError):

@@ -32,6 +32,7 @@ def choose(source: SourceHistory, facts: Mapping[str, Any]) -> Choices:
     while len(line) <= _COMMITS_SURVEYED and (parents := source.commit(line[-1]).parent_ids):
         line.append(str(parents[0]))
     marks = {name: line[min(back, len(line) - 1)] for name, back in _STEPS_BACK.items()}
+    marks["recent"] = line[min(_STEPS_BACK["recent"], (len(line) - 1) // 2)]  # so that it differs from `old`
     changes = {new: source.changed_paths(old, new) for new, old in pairwise(line)}
     texts = {
         path: len(content)
@@ -94,6 +95,8 @@ def _searchable_text(source: SourceHistory, commits: list[str], path: str) -> tu
 
 def _add_topic(source: SourceHistory, fork: str, editable: list[str]) -> list[str]:
     """Add commits on `fork` that change files which the main line has left alone, so that none conflicts."""
+    if clash := next((name for name in source.branches if name.startswith(f"{TOPIC_BRANCH}/")), None):
+        raise InputError(f"--repo: the branch {clash} is in the way of {TOPIC_BRANCH}, which oakbench adds")
     changed = source.changed_paths(fork, source.head)
     untouched = [path for path in editable if path not in changed]
     paths = untouched[:: max(len(untouched) // _TOPIC_COMMITS, 1)][:_TOPIC_COMMITS]
@@ -134,6 +137,6 @@ def add_commit(
 
     encoded = {path.encode(errors="surrogateescape"): edit for path, edit in edits.items()}
     tree = repository.odb.write(pygit2.enums.ObjectType.TREE, edited(before.tree, encoded))
-    time_s = max(before.commit_time, source.commit(source.head).commit_time) + 60
+    time_s = max(before.commit_time, source.commit(source.head).commit_time) + 1
     who = pygit2.Signature("oakbench", "oakbench@example.invalid", time_s, 0)
     return str(repository.create_commit(None, who, who, f"{message}\n", tree, [before.id]))

@@ -1,7 +1,7 @@
 """Gives each trial of a run its imported repository, and adapts a scenario's steps to that history."""
 
 import threading
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 
 from oakbench.catalog import Catalog
@@ -41,6 +41,16 @@ class PreparedRepository:
             step, path=step.path or paths.get(oracle), text=step.text or texts.get(oracle), branch=branch
         )
 
+    def lacks_mark(self, names: Iterable[str | None], gap: str, own_marks: Container[str]) -> str | None:
+        """Return a skip reason if the history, or this import of it, lacks one of the named snapshots."""
+        marks = self.repository.source.choices.marks
+        for name in (name for name in names if name and name not in own_marks):
+            if name not in marks:
+                return f"not_in_history: it has no {_MISSING_MARKS.get(name, name)}"
+            if marks[name] not in self.repository.ids:
+                return f"{gap}: its importer leaves out other branches"
+        return None
+
     def skip_reason(self, step: OperationStep, build: Build, own_marks: Container[str]) -> str | None:
         """Say why the step cannot run on this history, or on this import of it."""
         source, importer = self.repository.source, build.kind.importer
@@ -48,11 +58,10 @@ class PreparedRepository:
         if importer and step.operation in importer.cannot:
             return f"{gap}: {importer.cannot[step.operation]}"
         named = step.snapshot, step.base, step.expect.snapshot, "topic" if step.oracle in _ON_TOPIC else None
-        for name in (name for name in named if name and name not in own_marks):
-            if name not in marks:
-                return f"not_in_history: it has no {_MISSING_MARKS.get(name, name)}"
-            if marks[name] not in self.repository.ids:
-                return f"{gap}: its importer leaves out other branches"
+        if reason := self.lacks_mark(named, gap, own_marks):
+            return reason
+        if step.base and marks.get(step.base, "") == marks.get(step.snapshot or "head"):
+            return f"not_in_history: it is so short that {step.base} is the same snapshot"
         if step.oracle == "describe" and source.ancestors(source.head).isdisjoint(source.tags.values()):
             return "not_in_history: it has no tag"
         if step.oracle == "delete_branches" and not source.choices.stale_branches:

@@ -6,7 +6,8 @@ import logging
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 import pygit2
 from pygit2.enums import FileMode
+from pygit2.references import References
 
 from oakbench.catalog import Catalog
 from oakbench.documents.files import remove_tree
@@ -32,6 +34,7 @@ from oakbench.vcs.repositories.source import CHOICES_NAME, STORE_NAME, SourceHis
 TIMEOUT_S = 4 * 3600
 _OWN_BRANCH = "oakbench-main"
 _UPSTREAM_COMMITS = 3
+_LONGEST_WAIT_S = 10
 _FILES_ONLY = "to measure its files without their history, add --scenarios project"
 _log = logging.getLogger(__name__)
 
@@ -117,7 +120,9 @@ class Sources:
     def unreadable(self, path: str, revision: str | None, problem: str) -> InputError:
         around = self._catalog.repository_around(Path(path))
         if around and around[0] != Path(path).resolve():
-            problem += f"; name the top of the repository, {around[0]}"
+            problem = f"it is a subfolder; name the top of the repository, {around[0]}"
+        elif revision is None and "single revision" in problem:
+            problem = "it has no commits on its current branch"
         return InputError(f"--repo: cannot read {revision or 'HEAD'} of {path}: {problem}")
 
     def _adapt_head(
@@ -174,15 +179,24 @@ def _set_refs(repository: pygit2.Repository, commit_id: str, branch: str) -> Non
     """Turn remote-tracking branches into branches, and check out a branch at the chosen commit."""
     references = repository.references
     for name in [name for name in references if name.startswith("refs/remotes/")]:
-        short, target = name.split("/", 3)[-1], references[name].target
+        full, target = name.removeprefix("refs/remotes/"), references[name].target
         references.delete(name)
-        if short != "HEAD":
-            with contextlib.suppress(ValueError, OSError, pygit2.GitError):  # a branch has that name already
-                references.create(f"refs/heads/{short}", target)
+        if not name.endswith("/HEAD"):
+            _add_branch(references, [full.partition("/")[2] or full, full], target)
     name = f"refs/heads/{branch}"
     if not branch or name not in references or str(references[name].target) != commit_id:
         references.create(name := f"refs/heads/{_OWN_BRANCH}", commit_id, force=True)
     repository.set_head(name)
+
+
+def _add_branch(references: References, names: Sequence[str], target: pygit2.Oid | str) -> None:
+    """Add a branch under the first of `names` that is free, unless one of them is at `target` already."""
+    for name in (f"refs/heads/{name}" for name in names):
+        if name in references and references[name].target == target:
+            return
+        with contextlib.suppress(ValueError, OSError, pygit2.GitError):  # the name is taken
+            references.create(name, target)
+            return
 
 
 def _finish(entry: Path, facts: Mapping[str, Any]) -> None:
@@ -193,6 +207,10 @@ def _finish(entry: Path, facts: Mapping[str, Any]) -> None:
     facts["store_bytes"] = sum(path.stat().st_size for path in source.path.glob("objects/pack/*.pack"))
     (entry / CHOICES_NAME).write_text(json.dumps(asdict(choosing.choose(source, facts))))
     remove_tree(source.path / "logs")
+    # The added commits are a few seconds later than the newest, and Fossil refuses a parent in the future.
+    newest = max(source.commit(tip).commit_time for tip in SourceHistory(entry).branches.values())
+    if 0 < (ahead_s := newest + 1 - time.time()) < _LONGEST_WAIT_S:
+        time.sleep(ahead_s)
 
 
 @cache
