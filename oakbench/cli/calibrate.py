@@ -38,7 +38,7 @@ def configure_calibrate(parser: argparse.ArgumentParser) -> None:
         metavar="PART",
         nargs="*",
         help=f"what to measure: any of {', '.join(_PARTS)}; or quick (the first three, and the default), "
-        "gate (replays and gates, which take about 45 minutes) or all",
+        "gate (replays and gates, which take about 35 minutes) or all",
     )
     add(
         "--effort",

@@ -20,6 +20,7 @@ from oakbench.vcs.oracles.tree import ExpectedRepository
 _PAGERS = ("less", "more", "pager")
 _FAKE_PAGER = '#!/bin/sh\n: >"${0%/*}/paged"\nexec cat\n'
 _SPARE_S, _TIMEOUT_FACTOR = 2, 20
+_PRINTS_STORED_BYTES = ("file", "stored_file", "object_bytes")
 
 
 def checks(
@@ -31,7 +32,7 @@ def checks(
 ) -> dict[str, bool]:
     """Return each check's result. All but the first need more runs, so a step must ask for them."""
     streams = [result.stderr for result in results]
-    streams += (result.stdout for result in results if step.oracle != "file")
+    streams += (result.stdout for result in results if step.oracle not in _PRINTS_STORED_BYTES)
     found = {"no_escape_codes": not any(b"\x1b" in stream for stream in streams)}
     if step.pipe:
         found |= _rerun_checks(oracle.checkout, command, values, results[-1])

@@ -83,12 +83,14 @@ def _busiest_folder(paths: Mapping[str, str]) -> str | None:
 
 
 def _searchable_text(source: SourceHistory, commits: list[str], path: str) -> tuple[str, str]:
-    """Return a commit that is no merge, and a word that it brought into the file."""
+    """Return a commit that is no merge and no rename, and a word that it brought into the file."""
     for commit_id in commits:
         parents = [str(parent) for parent in source.commit(commit_id).parent_ids]
         versions = [source.version_of(each, path) for each in (commit_id, *parents)]
         new, old, *_ = [*(source.blob(v[0]).decode(errors="replace") if v else "" for v in versions), ""]
-        if len(parents) < 2 and (word := next((w for w in _SEARCHABLE.findall(new) if w not in old), None)):
+        if len(parents) > 1 or (parents and "D" in source.changed_paths(parents[0], commit_id).values()):
+            continue
+        if word := next((word for word in _SEARCHABLE.findall(new) if word not in old), None):
             return commit_id, word
     return "", "oakbench"
 
