@@ -7,6 +7,7 @@ import contextlib
 import os
 import shlex
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cache
@@ -19,6 +20,9 @@ from oakbench.errors import InputError
 from oakbench.execution import run_timed
 from oakbench.subjects.checkout import Checkout
 from oakbench.subjects.packages import cache_dir
+
+_PREPARING = threading.Lock()
+"""Parallel nodes of a pipeline share one root, and would otherwise race to make its mount points."""
 
 _SYSTEM_FOLDERS = (
     "/usr",
@@ -116,7 +120,8 @@ class Sandbox:
         mounts += (_Mount("--bind", outer, inner) for inner, outer in writable.items())
         mounts.sort(key=lambda mount: len(mount.place.parts))
         if self.root:
-            mounts = [_Mount("--bind", self.root, Path("/")), *_prepare_mount_points(self.root, mounts)]
+            with _PREPARING:
+                mounts = [_Mount("--bind", self.root, Path("/")), *_prepare_mount_points(self.root, mounts)]
         words += (str(word) for mount in mounts for word in mount if word)
         return (*words, *(() if self.root else ("--remount-ro", "/")), *_FIRST_PROCESS)
 
