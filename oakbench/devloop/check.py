@@ -98,7 +98,7 @@ class Rules:
 
 
 def _centre(values: Sequence[float]) -> float:
-    """Return a mean in which no value counts as far from the median, so that one stall hardly moves it."""
+    """Return the mean after clipping each value to near the median, so that one stall hardly moves it."""
     middle = median(values)
     return middle + fmean(max(-_WINSOR_LIMIT, min(value - middle, _WINSOR_LIMIT)) for value in values)
 

@@ -172,9 +172,10 @@ class GateEvidence:
         return [check for _, check in self._undecided_by_operation(workload)]
 
     def next_calls(self, workload: Workload) -> dict[str, int] | None:
-        """Return how often the next round should time each operation. The first times them all once: None.
+        """Return how often the next round should time each operation, or None to time them all once.
 
-        Those that seem to be worse come first. One that failed stays, so that it is not blamed on another.
+        If any operations seem to be worse, the other undecided ones wait. An operation that failed is always
+        included, so that its failure is not blamed on a later step.
         """
         if not self.rounds[workload]:
             return None

@@ -37,7 +37,7 @@ _SLOWEST_GROWTH = 0.03  # of the logarithm of the evidence in a round, for estim
 
 
 class TrialValue(NamedTuple):
-    """A pair of trials' log ratio, from this many pairs of calls."""
+    """The log ratio of one round, and the number of pairs of calls that it comes from."""
 
     value: float
     calls: int = 1

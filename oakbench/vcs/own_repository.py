@@ -83,7 +83,7 @@ class ExportedRevision:
 def on_history(scenario: Scenario) -> Scenario | None:
     """Return the scenario as it runs on an imported history, or None if it needs a new repository.
 
-    It does if it times the first snapshot, builds or reads its own history, or publishes it to a server.
+    It needs one if it times the first snapshot, builds or reads its own history, or publishes it to a server.
     """
     if scenario.imported:
         return scenario

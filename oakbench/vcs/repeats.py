@@ -56,8 +56,8 @@ class Rewinder:
     def observe(self, results: Sequence[TimedResult], may_look_later: bool) -> None:
         """Note what the call that just ended wrote and printed.
 
-        With `may_look_later`, the files are not looked at while no call has written any. Whatever such a call
-        wrote is still there after the last one.
+        With `may_look_later`, the scan for changed files is skipped unless an earlier call changed some.
+        The scan after the last call still finds anything that this one wrote.
         """
         is_unchanged = may_look_later and self._proved and not self._has_written
         self._changes, self._was_adopted = {} if is_unchanged else self._checkpoint.changes(), False

@@ -19,7 +19,7 @@ from oakbench.vcs.oracles.tree import Position, Snapshot, Tree, changes, differe
 from oakbench.vcs.repositories.importing import ImportedRepository, named_ids, snapshot_graph
 
 _FEW_FILES = 10
-"""A system whose loose store has no more files than this does not keep a file for each object."""
+"""A loose store of at most this many files is a database, as in Fossil, and gc need not reduce them."""
 _VERIFY = "store.verify"
 
 

@@ -20,7 +20,7 @@ from oakbench.vcs.oracles import diffs, logs, reads
 from oakbench.vcs.oracles.reads import EXCERPT, OracleFailure, bytes_of, recall
 from oakbench.vcs.oracles.tree import ExpectedRepository, Position, Tree, list_some, within
 from oakbench.vcs.repositories.importing import ImportedRepository
-from oakbench.vcs.repositories.source import SourceHistory, TreeChange, path_of
+from oakbench.vcs.repositories.source import SourceHistory, TreeChange, path_of, reached_from
 
 _ID = re.compile(r"\b[0-9a-f]{7,64}\b")
 _PATCH_HEADER = re.compile(r"^commit ([0-9a-f]{7,64})$", re.M)
@@ -90,17 +90,14 @@ class HistoryReader:
         def changed_it(commit: str) -> bool:
             return any(version(commit) != each for each in [*map(version, source.parents[commit])] or [None])
 
+        def parents_to_follow(commit: str) -> Iterable[str]:
+            parents = source.parents[commit]
+            return [parent for parent in parents if version(parent) == version(commit)][:1] or parents
+
         listed = self._listed(changed_it, f"that changed {path}")
         # Every system lists the ordinary commits whose change survived; some also list merges and the rest.
-        wanted, seen, pending = set(), set(), [source.head]
-        while pending:
-            if (commit := pending.pop()) not in seen:
-                seen.add(commit)
-                parents = source.parents[commit]
-                same = [parent for parent in parents if version(parent) == version(commit)]
-                pending += same[:1] or parents
-                if len(parents) < 2 and changed_it(commit):
-                    wanted.add(commit)
+        followed = reached_from(source.head, parents_to_follow)
+        wanted = {commit for commit in followed if len(source.parents[commit]) < 2 and changed_it(commit)}
         return recall(len(wanted.intersection(listed)), len(wanted), f"snapshots that changed {path}")
 
     def _search(self) -> float:
@@ -247,11 +244,9 @@ class HistoryReader:
             raise OracleFailure("it shows a snapshot twice, or a merge, or one from outside this history")
         if len(commits) != (wanted := min(self.step.limit, len(ordinary))):
             raise OracleFailure(f"it shows {len(commits)} snapshots, and not {wanted}")
-        reached, pending = set[str](), [source.head]
-        while pending:
-            if (commit := pending.pop()) not in reached:
-                reached.add(commit)
-                pending += source.parents[commit] if commit in commits or commit not in ordinary else ()
+        reached = reached_from(
+            source.head, lambda each: source.parents[each] if each in commits or each not in ordinary else ()
+        )
         if not reached.issuperset(commits):
             raise OracleFailure("it shows older snapshots, and leaves out newer ones")
         changes = (source.change(source.first_parent(str(commit)), str(commit)) for commit in commits)

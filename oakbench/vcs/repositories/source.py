@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -131,12 +131,7 @@ class SourceHistory:
     def ancestors(self, commit_id: str) -> frozenset[str]:
         """Return the commit and all that come before it."""
         if commit_id not in self._ancestors:
-            found, pending = set[str](), [commit_id]
-            while pending:
-                if (each := pending.pop()) not in found:
-                    found.add(each)
-                    pending += self.parents[each]
-            self._ancestors[commit_id] = frozenset(found)
+            self._ancestors[commit_id] = frozenset(reached_from(commit_id, self.parents.__getitem__))
         return self._ancestors[commit_id]
 
     def descendants(self, commit_id: str) -> set[str]:
@@ -145,12 +140,7 @@ class SourceHistory:
         for child, parents in self.parents.items():
             for parent in parents:
                 children.setdefault(parent, []).append(child)
-        found, pending = set[str](), [commit_id]
-        while pending:
-            if (each := pending.pop()) not in found:
-                found.add(each)
-                pending += children.get(each, ())
-        return found
+        return reached_from(commit_id, lambda each: children.get(each, ()))
 
     def message(self, commit_id: str) -> str:
         return self.commit(commit_id).raw_message.decode(errors="surrogateescape")
@@ -224,6 +214,16 @@ class SourceHistory:
 
     def first_parent(self, commit_id: str) -> str | None:
         return next(iter(self.parents[commit_id]), None)
+
+
+def reached_from(start: str, neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+    """Return `start` and every commit that following `neighbours` from it leads to."""
+    found, pending = set[str](), [start]
+    while pending:
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            pending += neighbours(each)
+    return found
 
 
 def path_of(delta: pygit2.DiffDelta) -> str:
