@@ -33,6 +33,12 @@ def base_env(home: str | os.PathLike[str] | None = None) -> dict[str, str]:
     }
 
 
+def user_umask() -> int:
+    """Return this process's umask. It can be read only by setting it."""
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
 def find_program(name: str | Path, search_path: str | None = None, mode: int = os.X_OK) -> Path | None:
     """Return the absolute path of a program. `search_path` defaults to the user's PATH."""
     found = shutil.which(name, mode, search_path)

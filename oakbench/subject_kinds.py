@@ -40,7 +40,7 @@ _ONE_OR_MORE_GROUPS = {
     "summary": ("branch", "id", "message", "clean", "dirty", "file_count", *_EXACTLY_ONE_GROUP["status"]),
 }
 _OUTPUT_KEYS = (*_EXACTLY_ONE_GROUP, *_ONE_OR_MORE_GROUPS, "log_other", "status_other", "hints")
-_QUERY_PLACEHOLDERS = (*MACHINE_PATHS, "branch", "id", "url", "dest", "source")
+_QUERY_PLACEHOLDERS = (*MACHINE_PATHS, "branch", "id", "base", "url", "dest", "source")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +91,22 @@ class BuildTree:
     markers: tuple[str, ...]
     env: Mapping[str, str]
     """In these values, the placeholder {build} is the folder."""
+
+
+@dataclass(frozen=True, slots=True)
+class BuildRecipe:
+    """How to build the system from its source."""
+
+    marker: str
+    marker_pattern: re.Pattern[str]
+    commands: tuple[Command, ...]
+    program: str
+    """The program's path within {dest}, where the commands install it."""
+    release_tag: str | None
+
+    def is_source(self, folder: Path) -> bool:
+        marker = folder / self.marker
+        return marker.is_file() and bool(self.marker_pattern.search(marker.read_text(errors="replace")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +163,7 @@ class SubjectKind:
     left_out_of_copies: tuple[str, ...]
     env: Mapping[str, str]
     query_env: Mapping[str, str]
+    build: BuildRecipe | None
     build_trees: tuple[BuildTree, ...]
     helper_probe: Command | None
     home_files: Mapping[str, str]
@@ -181,15 +198,19 @@ class SubjectKind:
         found = self.servers.get(name)
         return found if found and found.versions.includes(version) else None
 
-    def for_program(self, program: Path) -> "SubjectKind":
-        """Return this kind with the variables that `program` needs if it is still in its build folder."""
+    def build_folder_env(self, program: Path) -> dict[str, str]:
+        """Return the variables that `program` needs if it is still in its build folder."""
         folder = program.resolve().parent
         for tree in self.build_trees:
             if all((folder / marker).exists() for marker in tree.markers):
-                values = {"build": placeholders.literal(str(folder))}
-                filled = {name: placeholders.fill(text, values) for name, text in tree.env.items()}
-                return replace(self, env={**self.env, **filled})
-        return self
+                return {
+                    name: placeholders.fill(text, {"build": str(folder)}) for name, text in tree.env.items()
+                }
+        return {}
+
+    def for_program(self, program: Path) -> "SubjectKind":
+        added = {name: placeholders.literal(text) for name, text in self.build_folder_env(program).items()}
+        return replace(self, env={**self.env, **added})
 
     def has_repository_at(self, folder: Path) -> bool:
         return any(os.path.lexists(folder / marker) for marker in self.markers)
@@ -298,6 +319,19 @@ def _recovery(entry: Mapping[str, Any], place: Place) -> Recovery:
     return Recovery(when, placeholders.commands(entry.get("commands", ()), allowed, place.at("commands")))
 
 
+def _build_recipe(entry: Mapping[str, Any], place: Place) -> BuildRecipe:
+    tag = entry.get("release_tag")
+    return BuildRecipe(
+        marker=placeholders.relative_path(entry["marker"], place.at("marker"), "the source"),
+        marker_pattern=placeholders.pattern(
+            entry.get("marker_pattern", ""), place.at("marker_pattern"), groups=()
+        ),
+        commands=placeholders.commands(entry["commands"], ("dest", "python"), place.at("commands")),
+        program=placeholders.relative_path(entry["program"], place.at("program"), "{dest}"),
+        release_tag=tag and placeholders.check(tag, ("version",), place.at("release_tag")),
+    )
+
+
 def _build_tree(entry: Mapping[str, Any], place: Place) -> BuildTree:
     markers = _paths(entry["markers"], place.at("markers"), "the build folder")
     return BuildTree(markers, environment(entry, place, allowed=("build",)))
@@ -347,6 +381,7 @@ def _kind(name: str, document: Document, contract: Semantics) -> SubjectKind:
         ),
         env=environment(data, place),
         query_env=environment(data, place, "query_env"),
+        build=_build_recipe(data["build"], place.at("build")) if "build" in data else None,
         build_trees=tuple(
             _build_tree(entry, place.at("build_trees", index))
             for index, entry in enumerate(data.get("build_trees", ()))

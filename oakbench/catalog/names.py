@@ -17,7 +17,7 @@ import tomli_w
 
 from oakbench.catalog import Catalog
 from oakbench.documents.data_folders import NAMES_FILE
-from oakbench.documents.files import walk
+from oakbench.documents.files import walk, write_atomically
 from oakbench.documents.loading import Place
 from oakbench.errors import InputError
 from oakbench.fixtures.history import HistoryRecipe
@@ -245,10 +245,8 @@ def _toml_lines(name: str, versions: dict[str, str]) -> str:
 
 
 def _write(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.new")
     try:
         path.parent.mkdir(exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
+        write_atomically(path, text)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror}") from error

@@ -93,17 +93,15 @@ def select_subjects(
     catalog: Catalog,
     probe: bool,
     most_by_default: int | None = None,
-    declared: Mapping[str, Subject] | None = None,
 ) -> Selection:
     """Check the settings and find the subjects. Unless `probe` is true, no process is started.
 
     If no subject is named, the first `most_by_default` of the default ones are chosen, or else all of them.
-    `declared` holds the subjects to choose from, if they are not the catalog's.
     """
     lane, profile = choose_profile(settings, catalog)
     for track in settings.tracks or ():
         pick("track", track, catalog.semantics.tracks)
-    known = with_bins(declared or catalog.subjects, settings.bins)
+    known = _known_subjects(settings, catalog)
     names = (
         settings.subjects or [name for name, subject in known.items() if subject.default][:most_by_default]
     )
@@ -114,6 +112,23 @@ def select_subjects(
     builds = {name: find_build(subject, catalog, probe, workdir) for name, subject in subjects.items()}
     stamps = {name: build.stamp() for name, build in builds.items()}
     return Selection(settings, catalog, lane, profile, workdir, builds, stamps)
+
+
+def controls_of(settings: RunSettings) -> dict[str, str]:
+    """Return the subjects that measure another one a second time, each with that one."""
+    return {name: original for name, original in settings.copies.items() if name not in settings.bins}
+
+
+def _known_subjects(settings: RunSettings, catalog: Catalog) -> dict[str, Subject]:
+    """Return the catalog's subjects, with those that the settings add."""
+    subjects, controls = dict(catalog.subjects), controls_of(settings)
+    for name, original in settings.copies.items():
+        template, source = find_subject(original, subjects), settings.revisions.get(name)
+        subjects[name] = replace(template, name=name, source=None, _release=None, _built_from=source)
+    subjects = with_bins(subjects, settings.bins)
+    for name, original in controls.items():
+        subjects[name] = replace(find_subject(original, subjects), name=name)
+    return subjects
 
 
 def with_bins(known: Mapping[str, Subject], bins: Mapping[str, str]) -> dict[str, Subject]:

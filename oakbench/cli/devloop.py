@@ -1,9 +1,9 @@
 """The `devloop` command."""
 
 import argparse
-import math
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oakbench.cli import options
@@ -15,34 +15,28 @@ if TYPE_CHECKING:
     from oakbench.devloop.setup import GateSetup
     from oakbench.devloop.verdict import Verdict
     from oakbench.runner.resume import StoredRun
+    from oakbench.subjects.building import Builder
 
 _BASELINE, _CANDIDATE, _GUARDRAIL = "oak_installed", "oak_local", "git"
 _EXITS = {"PASS": Exit.OK, "REGRESSED": Exit.FINDING, "INCONCLUSIVE": Exit.INCONCLUSIVE}
 
 
-def _seconds(text: str) -> float:
-    seconds = options.parse_quantity(text, "s")
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
-    return seconds
-
-
 def configure_devloop(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    for role, default in (("baseline", _BASELINE), ("candidate", _CANDIDATE)):
+    parser.epilog = "example: oakbench devloop --source ~/src/git --baseline master --candidate HEAD"
+    for role, default, with_source in (
+        ("baseline", _BASELINE, "the merge base with the main branch"),
+        ("candidate", _CANDIDATE, "the working tree"),
+    ):
         add(
             f"--{role}",
             metavar="NAME",
             type=options.nonempty,
-            help=f"a subject, a path, or a release such as git@2.43.0 (default: {default})",
+            help="a subject, a path, a release such as git@2.43.0, or a revision of --source "
+            f"(default: {default}, or with --source, {with_source})",
         )
-    add(
-        "--lanes",
-        metavar="A,B",
-        type=options.names,
-        default=("core",),
-        help="the lanes to gate (default: core)",
-    )
+    options.add_lanes(parser)
+    add("--explain", action="store_true", help="also say which functions and system calls moved most")
     add(
         "--threshold",
         metavar="SHARE",
@@ -52,7 +46,7 @@ def configure_devloop(parser: argparse.ArgumentParser) -> None:
     add(
         "--budget",
         metavar="SECONDS",
-        type=_seconds,
+        type=options.seconds,
         help="how long to sample before INCONCLUSIVE (default: 120)",
     )
     add(
@@ -82,16 +76,19 @@ def execute_devloop(args: argparse.Namespace) -> int:
     from oakbench.catalog import load_catalog
     from oakbench.cli import progress
     from oakbench.cli.run import show_plan
+    from oakbench.devloop.explain import explaining_tools
     from oakbench.devloop.gate import Gate, GateLimits, unmeasurable
     from oakbench.devloop.setup import BUDGET_S, PURPOSE, THRESHOLD, gate_settings, set_up_lane
-    from oakbench.documents.data_folders import absolute
     from oakbench.runner import resume
     from oakbench.runner.run import Run
 
     check_output(args.output)
+    args.lanes = args.lanes or ("core",)
+    if args.explain:
+        explaining_tools()
     args.screens = None if args.resume else not (args.budget or args.operations)
     args.budget = args.budget or BUDGET_S
-    results = absolute(args.results)
+    results = options.results_folder(args)
     if args.resume:
         if args.baseline or args.candidate or args.subjects or args.dry_run:
             raise InputError("--resume goes on with the gate's own builds; drop the other flags")
@@ -101,7 +98,9 @@ def execute_devloop(args: argparse.Namespace) -> int:
         limits = GateLimits(gate_settings(setups[0]).threshold, args.budget, args.runs)
         runs = (Run.resume(setup, run) for setup, run in zip(setups, stored, strict=True))
     else:
-        setups = _setups(args)
+        with progress.stop_signals():
+            if not (setups := _setups(args)):
+                return Exit.OK
         limits = GateLimits(args.threshold or THRESHOLD, args.budget, args.runs)
         if args.dry_run:
             for setup in setups:
@@ -113,7 +112,7 @@ def execute_devloop(args: argparse.Namespace) -> int:
         runs = (Run.start(setup, results) for setup in setups)
     with progress.stop_signals(), Gate(runs, limits) as gate:
         try:
-            return _conclude(_judge(gate, args), args)
+            return _conclude(judge(gate, args.budget, results, args.explain), args)
         except (KeyboardInterrupt, RunStoppedError):
             inform(f"the finished rounds are kept in {results}; --resume goes on from them")
             raise
@@ -148,30 +147,48 @@ def _resumed_settings(args: argparse.Namespace, stored: "StoredRun") -> dict[str
 
 
 def _setups(args: argparse.Namespace) -> "list[GateSetup]":
+    """Build and find the subjects. A dry run builds nothing, and so has no setups if it names a revision."""
     from oakbench.catalog import load_catalog
-    from oakbench.devloop.setup import gate_setups
+    from oakbench.cli.run import show_builds
+    from oakbench.devloop.setup import check_choices, gate_setups
 
     if args.subjects and (len(args.subjects) != 2 or args.baseline or args.candidate):
         raise InputError(
             "in a gate, --subjects is BASELINE,CANDIDATE, in place of --baseline and --candidate"
         )
-    baseline, candidate = args.subjects or (args.baseline or _BASELINE, args.candidate or _CANDIDATE)
     settings = _settings(args, args.lanes[0])
     guardrail = None if args.guardrail == "none" else args.guardrail
     catalog = load_catalog(settings.get("data"), settings.get("config"))
-    return gate_setups(
-        settings, catalog, args.lanes, (baseline, candidate), guardrail, probe=not args.dry_run
-    )
+    builder = options.builder(args, catalog)
+    builds = args.subjects or _builds(args, builder)
+    if builder:
+        check_choices(settings, catalog, args.lanes)
+    if args.dry_run and show_builds(builds, catalog, builder):
+        return []
+    return gate_setups(settings, catalog, args.lanes, builds, guardrail, not args.dry_run, builder)
 
 
-def _judge(gate: "Gate", args: argparse.Namespace) -> "Verdict":
+def _builds(args: argparse.Namespace, builder: "Builder | None") -> tuple[str, str]:
+    from oakbench.subjects.revisions import WORKING_TREE
+
+    if builder is None:
+        return args.baseline or _BASELINE, args.candidate or _CANDIDATE
+    candidate, source = args.candidate or WORKING_TREE, builder.source
+    if args.baseline:
+        return args.baseline, candidate
+    baseline = source.fork_point(source.find(candidate) or source.head)
+    inform(f"the baseline is {baseline}, the merge base with the main branch")
+    return baseline.short_id, candidate
+
+
+def judge(gate: "Gate", budget_s: float, results: Path, explains: bool = False) -> "Verdict":
+    """Run a gate to its verdict, and show its progress."""
     from oakbench.cli import progress
     from oakbench.devloop.check import Workload
-    from oakbench.documents.data_folders import absolute
 
     started = time.monotonic()  # installs and imports are done, and do not count against the budget
     announced: set[tuple[Workload, str]] = set()
-    with progress.bar(args.budget, unit="s") as bar:
+    with progress.bar(budget_s, unit="s") as bar:
 
         def on_round(workload: Workload, slower: Sequence[tuple[Workload, str]]) -> None:
             for found, operation in (each for each in slower if each not in announced):
@@ -181,12 +198,12 @@ def _judge(gate: "Gate", args: argparse.Namespace) -> "Verdict":
                 )
             announced.update(slower)
             bar.set_description_str(workload.scenario, refresh=False)
-            bar.update(min(round(time.monotonic() - started), args.budget) - bar.n)
+            bar.update(min(round(time.monotonic() - started), budget_s) - bar.n)
 
         spent_s = gate.sample(started, on_round)
     if gate.count_threshold:
-        gate.count(absolute(args.results), lambda workload: inform(f"counting {workload.scenario}"))
-    return gate.conclude(spent_s)
+        gate.count(results, lambda workload: inform(f"counting {workload.scenario}"))
+    return gate.conclude(spent_s, explains)
 
 
 def _conclude(verdict: "Verdict", args: argparse.Namespace) -> int:

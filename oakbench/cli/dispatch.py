@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from oakbench import __version__
-from oakbench.cli.output import Exit, complain, show_progress_messages
+from oakbench.cli.output import Exit, complain, inform, show_progress_messages
 from oakbench.errors import InputError, OakbenchError, suggestion, unknown
 
 _COMMANDS = {
+    "compare": ("compare", "time commands in turn, and say which is faster"),
     "run": ("run", "measure version control systems on a set of scenarios, and compare them"),
     "devloop": ("devloop", "check whether a candidate build has regressed from a baseline"),
+    "bisect": ("bisect", "find the commit that made an operation or a command slower"),
+    "history": ("history", "measure many revisions or releases, and say where each operation changed"),
     "benchmark": ("benchmark", "run, grade and check benchmarks of graded tasks"),
     "pipeline": ("pipeline", "run, draw and check pipelines that solve tasks"),
     "harbor": ("harbor", "run a benchmark in real Harbor, or import Harbor's results"),
@@ -51,6 +54,10 @@ class _Parser(argparse.ArgumentParser):
         argparse would pass it up to the parent parser, which does not know the action's flags.
         """
         parsed, extra = super().parse_known_args(args, namespace)
+        if self.get_default("intermixed"):  # its first pass leaves the positional arguments over
+            left, extra = extra, [word for word in extra if word.startswith("-") and " " not in word]
+            if not extra:
+                return parsed, left
         if extra:
             flag = extra[0].partition("=")[0]
             near = suggestion(flag, self._option_string_actions)
@@ -65,6 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except OakbenchError as error:
         complain(str(error))
+        for line in getattr(error, "__notes__", ()):
+            inform(line)
         return Exit.BAD_INPUT if isinstance(error, InputError) else Exit.NOT_MEASURED
     except ModuleNotFoundError as error:
         if (error.name or "oakbench").startswith("oakbench"):
@@ -94,7 +103,8 @@ def _dispatch(words: list[str]) -> int:
     parser = _Parser(prog=f"oakbench {words[0]}", description=execute.__doc__, allow_abbrev=False)
     configure(parser)
     show_progress_messages()
-    code: int = execute(parser.parse_args(words[1:]))
+    parse = parser.parse_intermixed_args if parser.get_default("intermixed") else parser.parse_args
+    code: int = execute(parse(words[1:]))
     return code
 
 

@@ -54,7 +54,6 @@ def execute_run(args: argparse.Namespace) -> int:
     from oakbench.benchmarks.registry import all_benchmarks
     from oakbench.cli import progress
     from oakbench.cli.benchmark import absolute_if_path
-    from oakbench.documents.data_folders import absolute
     from oakbench.harbor_bridge.importing import JobImport
     from oakbench.harbor_bridge.job import HarborJob
     from oakbench.harbor_bridge.job_files import has_started
@@ -72,7 +71,7 @@ def execute_run(args: argparse.Namespace) -> int:
         tasks=args.tasks and tuple(args.tasks),
     )
     job = HarborJob(settings, args.env, args.script)
-    results, name = absolute(args.results), new_run_id()
+    results, name = options.results_folder(args), new_run_id()
     work_root, folder = workdir.choose_workdir(settings.get("workdir")), _make_job_folder(results, name)
     catalog = job.task_set.agent_setup.catalog
     inform(f"{'live: ' if job.task_set.agent_setup.live else ''}Harbor's job, in {args.env}: {folder}")
@@ -124,7 +123,7 @@ def execute_import(args: argparse.Namespace) -> int:
     from oakbench.harbor_bridge.importing import JobImport
 
     job = JobImport(absolute(args.job), load_catalog())
-    code = show_report(job.into(absolute(args.results)))
+    code = show_report(job.into(options.results_folder(args)))
     if job.absent:
         complain(f"{plural(job.absent, 'trial')} of the job left no folder, so the report is of a part")
     return Exit.FINDING if job.absent else code

@@ -4,9 +4,13 @@ import argparse
 import math
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oakbench.errors import InputError
+
+if TYPE_CHECKING:
+    from oakbench.catalog import Catalog
+    from oakbench.subjects.building import Builder
 
 _Configure = Callable[[argparse.ArgumentParser], None]
 _Execute = Callable[[argparse.Namespace], int]
@@ -29,7 +33,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _rounds(text: str) -> int:
+def rounds(text: str) -> int:
     from oakbench.runner.plan import MAX_ROUNDS
 
     digits = text.strip()
@@ -38,12 +42,23 @@ def _rounds(text: str) -> int:
     return int(digits)
 
 
+def count(text: str) -> int:
+    return 0 if text.strip() == "0" else rounds(text)
+
+
 def parse_quantity(text: str, unit: str) -> float:
     """Parse a number with an optional unit. Return NaN if it is no number, so that any range check fails."""
     try:
         return float(text.removesuffix(unit))
     except ValueError:
         return math.nan
+
+
+def seconds(text: str) -> float:
+    number = parse_quantity(text, "s")
+    if not 0 < number < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return number
 
 
 def parse_share(text: str) -> float:
@@ -127,9 +142,22 @@ def add_results(parser: argparse.ArgumentParser) -> None:
         "--results",
         metavar="DIR",
         type=nonempty,
-        default="results",
         help="the folder in which runs are stored (default: results)",
     )
+
+
+def results_folder(args: argparse.Namespace) -> Path:
+    """Return --results. If the default would lie in --source, which must not change, it is in the cache."""
+    from oakbench.documents.data_folders import absolute
+
+    folder, source = absolute(args.results or "results"), getattr(args, "source", None)
+    if args.results or not source or not folder.resolve().is_relative_to(absolute(source).resolve()):
+        return folder
+    from oakbench.subjects.cache import digest_of
+    from oakbench.subjects.packages import cache_dir
+
+    root = absolute(source).resolve()
+    return cache_dir() / "results" / f"{root.name}-{digest_of(root)[:8]}"
 
 
 def add_rows(parser: argparse.ArgumentParser, name: str = "rows") -> None:
@@ -157,6 +185,33 @@ def chosen_format(args: argparse.Namespace, formats: Collection[str]) -> str:
     return str(args.format or (by_suffix if by_suffix in formats else next(iter(formats))))
 
 
+def add_source(parser: argparse.ArgumentParser, default: str = "") -> None:
+    add = parser.add_argument
+    add(
+        "--source",
+        metavar="DIR",
+        type=nonempty,
+        help=f"the repository whose revisions are built, which is not changed{default}",
+    )
+    add(
+        "--build",
+        metavar="CMD",
+        type=nonempty,
+        help="the shell command that builds it (default: that of git, jj, Oak or Mercurial)",
+    )
+    add("--artifact", metavar="PATH", type=nonempty, help="the program that --build makes, within the source")
+
+
+def builder(args: argparse.Namespace, catalog: "Catalog", needs_program: bool = True) -> "Builder | None":
+    """Return what builds the revisions of --source, if that was given."""
+    if args.source is None:
+        reject_flags(args, ("build", "artifact"), "a run without --source")
+        return None
+    from oakbench.subjects.building import Builder, BuildSettings
+
+    return Builder(BuildSettings(args.source, args.build, args.artifact), catalog, needs_program)
+
+
 def add_scenario_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags of the commands that run rounds of scenarios."""
     add_rounds(parser)
@@ -174,6 +229,12 @@ def add_scenario_flags(parser: argparse.ArgumentParser) -> None:
         type=names,
         help="the numbers of concurrent workers to try in a parallel step (default: set by the profile)",
     )
+    add_workload_flags(parser)
+
+
+def add_workload_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that change what the scenarios work on."""
+    add = parser.add_argument
     add(
         "--rtt-ms",
         metavar="MS",
@@ -204,8 +265,9 @@ def add_rounds(parser: argparse.ArgumentParser) -> None:
         "--subjects",
         metavar="A,B",
         type=names,
-        help="the version control systems to measure; the first is the baseline",
+        help="the subjects, paths, releases (git@2.43.0) or revisions to measure; the first is the baseline",
     )
+    add_source(parser)
     add(
         "--track",
         metavar="A,B",
@@ -216,7 +278,7 @@ def add_rounds(parser: argparse.ArgumentParser) -> None:
     add(
         "--runs",
         metavar="N",
-        type=_rounds,
+        type=rounds,
         help="the number of rounds, up to 100,000 (default: set by the profile); for devloop, the maximum",
     )
     add(
@@ -239,6 +301,10 @@ def add_rounds(parser: argparse.ArgumentParser) -> None:
     add_bins(parser)
     add("--dry-run", action="store_true", help="print the plan and run nothing")
     add("--resume", action="store_true", help="finish the newest run in --results")
+
+
+def add_lanes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--lanes", metavar="A,B", type=names, help="the lanes to run (default: core)")
 
 
 def add_scheduler(parser: argparse.ArgumentParser) -> None:

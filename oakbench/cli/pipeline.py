@@ -117,7 +117,7 @@ def execute_run(args: argparse.Namespace) -> int:
     from oakbench.documents.data_folders import absolute
 
     options.reject_flags(args, _NOT_FOR_PIPELINES, "one walk of a pipeline")
-    project, results = absolute(args.project).resolve(), absolute(args.results).resolve()
+    project, results = absolute(args.project).resolve(), options.results_folder(args).resolve()
     if results.is_relative_to(project) and (args.no_sandbox or results == project):
         raise InputError(
             f"--results {results} lies in the project, and would be stored with it; name another"

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 tqdm.monitor_interval = 0  # its monitor thread would wake during timed commands
 
 
-def bar(total: float, initial: float = 0, unit: str = "round") -> "tqdm[NoReturn]":
+def bar(total: float | None, initial: float = 0, unit: str = "round") -> "tqdm[NoReturn]":
     """Return a progress bar that is drawn on stderr, and only if that is a terminal."""
     return tqdm(total=total, initial=initial, unit=unit, file=sys.stderr, disable=None, leave=False)
 

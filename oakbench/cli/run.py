@@ -13,7 +13,9 @@ from oakbench.errors import InputError
 
 if TYPE_CHECKING:
     from oakbench.agent_workflow.trials import SolverTrials
+    from oakbench.catalog import Catalog
     from oakbench.runner.plan import Round
+    from oakbench.subjects.building import Builder
     from oakbench.trial_kinds import AnyRun, AnySetup
 
 _KEPT_ON_WORKERS = "on the workers; the manifest has each one's `workdir`"
@@ -37,13 +39,24 @@ def execute_run(args: argparse.Namespace) -> int:
 def start_or_resume(args: argparse.Namespace, settings: dict[str, Any]) -> "AnyRun | None":
     """Start or resume a run, and return it once finished. For --dry-run, print the plan and return None."""
     from oakbench.cli import progress
-    from oakbench.documents.data_folders import absolute
     from oakbench.runner import resume
     from oakbench.runner.run import Run
     from oakbench.trial_kinds import set_up, solver_trials
 
-    results, stored = absolute(args.results), None
+    results, stored = options.results_folder(args), None
     settings = settings | {"scheduler": args.scheduler}
+    if args.source or args.build or args.artifact or any("/" in name for name in args.subjects or ()):
+        from oakbench.catalog import load_catalog, naming
+
+        catalog = load_catalog(settings.get("data"), settings.get("config"))
+        builder = options.builder(args, catalog)
+        if not args.subjects:
+            raise InputError("--source needs --subjects, which names its revisions")
+        if args.dry_run and show_builds(args.subjects, catalog, builder):
+            return None
+        with progress.stop_signals():
+            choices = {choice.text: choice for choice in naming.choose(args.subjects, catalog, builder)}
+        settings |= naming.subject_options(choices, catalog, settings["bins"])
     if args.resume:
         stored = resume.newest_run(results, settings["lane"])
         if stored.manifest["settings"].get("live") and not settings.get("live"):
@@ -114,6 +127,17 @@ def _describe_agent_trials(trials: "SolverTrials", rounds: Iterable["Round"]) ->
             if not is_metered(build.agent):
                 words += f"; {name} has no endpoint and no adapter, so what it spends is not counted"
     return words
+
+
+def show_builds(names: Iterable[str], catalog: "Catalog", builder: "Builder | None") -> bool:
+    """For --dry-run, print the revisions among these subjects, and return whether there are any."""
+    from oakbench.catalog.naming import find_revision
+
+    revisions = [(name, found) for name in names if (found := find_revision(name, catalog, builder))]
+    if revisions:
+        show_table(revisions, ["subject", "the revision to build"])
+        inform("the plan depends on these builds, which a dry run does not make")
+    return bool(revisions)
 
 
 def show_plan(setup: "AnySetup") -> None:

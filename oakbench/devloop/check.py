@@ -7,7 +7,8 @@ from enum import StrEnum
 from statistics import fmean, median
 from typing import NamedTuple
 
-from oakbench.devloop.sequential import (
+from oakbench.reporting import statistics
+from oakbench.reporting.sequential import (
     EValue,
     MeanTest,
     TrialValue,
@@ -16,7 +17,6 @@ from oakbench.devloop.sequential import (
     rounds_without_noise,
     upper_bound,
 )
-from oakbench.reporting import statistics
 from oakbench.reporting.statistics import Ratio, log_ratio, margin_floor
 from oakbench.rows.metrics import Metric
 

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,10 +19,13 @@ from oakbench.devloop.evidence import (
     gated_metrics,
     sample,
 )
+from oakbench.devloop.explain import Explanation, explain, explaining_tools
+from oakbench.devloop.next_steps import with_next_steps
 from oakbench.devloop.setup import (
     BUDGET_S,
     THRESHOLD,
     GateSetup,
+    counted_setup,
     gate_settings,
     gated_lane,
     selected_scenarios,
@@ -53,6 +55,7 @@ from oakbench.vcs.trials import VcsTrials
 
 _BUDGET_MARGIN = 1.5
 """An estimate of the budget is more often too low than too high."""
+_MOST_EXPLAINED = 3
 _STORED = {"json": "verdict.json", "markdown": "verdict.md"}
 OnRound = Callable[[Workload], None]
 
@@ -187,17 +190,9 @@ class Gate:
         if not counters:
             return
         for setup in self._setups:
-            arms = self._subjects[:2]
-            selection = setup.trials.selection
-            selection = replace(selection, builds={name: selection.builds[name] for name in arms})
-            counted = replace(
-                setup,
-                settings=replace(setup.settings, purpose="counters", subjects=arms),
-                plan=replace(setup.plan, subjects=arms),
-                trials=replace(setup.trials, selection=selection, counters=counters),
-                lockstep=False,
-            )
-            with Run.start(counted, results_dir, latest=False) as run:
+            with Run.start(
+                counted_setup(setup, counters, self._subjects[:2]), results_dir, latest=False
+            ) as run:
                 counting = CountedPass(run, self._lanes[setup.settings.lane], self.count_threshold)
                 self._counts += counting.findings(
                     workloads_of([setup]), on_round, self._settings.gated_operations
@@ -233,7 +228,7 @@ class Gate:
         sample(self._evidence, run_round, lambda: time.monotonic() - started, self._limits.budget_s, most)
         return time.monotonic() - started
 
-    def conclude(self, spent_s: float) -> Verdict:
+    def conclude(self, spent_s: float, explains: bool = False) -> Verdict:
         """Return the verdict, and store it beside each lane's rows."""
         evidence, limits = self._evidence, self._limits
         checks = [check.finding() for checks in evidence.checks.values() for check in checks.values()]
@@ -275,13 +270,26 @@ class Gate:
             ],
             rows=self._rows,
         )
-        runs = list(self._runs.values())
-        reproduce = commands_to_reproduce(verdict, self._runs) if result is Result.REGRESSED else []
-        go_on = command_to_resume(runs, max(more_s, limits.budget_s)) if needs_time else None
-        verdict = replace(verdict, commands=[*reproduce, *filter(None, [go_on])], resume_command=go_on)
-        for run in runs:
+        verdict = with_next_steps(verdict, self._runs, max(more_s, limits.budget_s) if needs_time else None)
+        if explains:
+            verdict = replace(verdict, explanations=list(self._explanations(verdict)), explain_command=None)
+        for run in self._runs.values():
             _store(verdict, run)
         return verdict
+
+    def _explanations(self, verdict: Verdict) -> Iterator[Explanation]:
+        """Explain the operations that regressed most, or else those that were asked for or that moved."""
+        found = verdict.with_state(State.REGRESSED)
+        if not found:
+            found = [*verdict.with_state(State.CHANGED), *verdict.with_state(State.UNDECIDED)]
+            found += [*verdict.checks, *verdict.counts] if self._settings.gated_operations else []
+        places = dict.fromkeys((f.lane, f.scenario, f.track, f.operation) for f in found)
+        for lane, scenario, track, operation in itertools.islice(places, _MOST_EXPLAINED):
+            run = self._runs[lane]
+            setup = counted_setup(run.setup, explaining_tools(), self._subjects[:2])
+            with Run.start(setup, run.store.run_dir.parent, latest=False) as counted:
+                yield explain(counted, scenario, track, operation)
+                counted.finish()
 
     def _result(self, counts: Sequence[Finding], any_unjudged: bool) -> Result:
         result = self._evidence.result
@@ -354,47 +362,3 @@ def _store(verdict: Verdict, run: Run[VcsTrials]) -> None:
     except OSError as error:
         raise RunStoppedError(f"{run.store.run_dir}: {error.strerror}") from error
     run.finish()
-
-
-def commands_to_reproduce(verdict: Verdict, runs: Mapping[str, Run[VcsTrials]]) -> list[str]:
-    """Return two commands: one gates the first finding alone, and one replays a trial of it."""
-    findings: list[FailedOperation | Finding] = [*verdict.broken, *verdict.with_state(State.REGRESSED)]
-    worst = findings[0]
-    run = runs[worst.lane]
-    where = ["--track", worst.track]
-    gate = ["oakbench", "devloop", "--lanes", worst.lane, "--scenarios", worst.scenario, *where]
-    gate += [*_same_builds(run.setup), "--threshold", f"{verdict.threshold * 100:g}%"]
-    if isinstance(worst, Finding):
-        gate += ["--operations", worst.operation]
-    if metrics := gate_settings(run.setup).gated_metrics:
-        gate += ["--metrics", ",".join(metrics)]
-    if verdict.count_threshold and (metrics or worst in verdict.counts):
-        gate += ["--counters", "--count-threshold", f"{verdict.count_threshold * 100:g}%"]
-    replay = ["oakbench", "replay", str(run.store.run_dir), "--scenario", worst.scenario, *where]
-    return [shlex.join(gate), shlex.join([*replay, "--subject", verdict.candidate])]
-
-
-def command_to_resume(runs: Sequence[Run[VcsTrials]], budget_s: float) -> str:
-    lanes = ",".join(run.setup.settings.lane for run in runs)
-    results = str(runs[0].store.run_dir.parent)
-    budget = ["--budget", f"{budget_s:g}"]
-    return shlex.join(["oakbench", "devloop", "--resume", "--lanes", lanes, "--results", results, *budget])
-
-
-def _same_builds(setup: GateSetup) -> Iterator[str]:
-    settings, vcs, copies = setup.settings, setup.trials.settings, gate_settings(setup).copies
-    for flag, name in zip(("--baseline", "--candidate"), settings.subjects or (), strict=False):
-        yield from (flag, settings.bins.get(name, copies[name]) if name in copies else name)
-    for name, program in settings.bins.items():
-        if name not in copies:
-            yield from ("--bin", f"{name}={program}")
-    for flag, value in (
-        ("--profile", settings.profile),
-        ("--data", settings.data),
-        ("--config", settings.config),
-        ("--repo", vcs.repo),
-        ("--revision", vcs.revision),
-        ("--rtt-ms", vcs.rtt_ms and str(vcs.rtt_ms)),
-    ):
-        if value:
-            yield from (flag, value)

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from oakbench.catalog import Catalog
-from oakbench.catalog.selection import choose_profile, with_bins
+from oakbench.catalog.naming import Choice, choose, subject_options
+from oakbench.catalog.selection import choose_profile, controls_of
 from oakbench.errors import InputError, pick
-from oakbench.execution.counters import COUNTED_METRICS
+from oakbench.execution.counters import COUNTED_METRICS, CountingTool
 from oakbench.runner.plan import declared_name
 from oakbench.runner.setup import FIXED, Options, RunSettings, Setup, read_settings
 from oakbench.scenarios.lanes import Lane
 from oakbench.scenarios.steps import AgentStep
-from oakbench.subjects import absolute_program, find_subject
-from oakbench.subjects.discovery import find_build
 from oakbench.vcs.trials import VcsTrials, check_disk, set_up_vcs_trials
+
+if TYPE_CHECKING:
+    from oakbench.subjects.building import Builder
 
 PURPOSE = "gate"
 PROFILE = "gate"
@@ -38,8 +41,6 @@ class GateSettings:
     """The operations to judge. None means all of them."""
     screens: bool = False
     """Whether the operations that the profile lists under `screened` are only screened."""
-    copies: Mapping[str, str] = field(default_factory=dict)
-    """Further subjects, each declared like the one that it names. One with no `--bin` is a control."""
     early_subjects: tuple[str, ...] = ()
     """The control and the guardrail, which run only in the first rounds."""
     early_rounds: int = CONTROL_ROUNDS
@@ -59,15 +60,7 @@ def set_up_lane(options: Options, catalog: Catalog, probe: bool = True) -> GateS
     run_settings, settings = read_settings(RunSettings, options), read_settings(GateSettings, options)
     if choose_profile(run_settings, catalog)[1].benchmark:
         raise InputError("a benchmark cannot be gated; use `oakbench benchmark run`")
-    subjects = dict(catalog.subjects)
-    for name, original in settings.copies.items():
-        subjects[name] = replace(find_subject(original, subjects), name=name, source=None)
-    subjects = with_bins(subjects, run_settings.bins)
-    controls = {name: original for name, original in settings.copies.items() if name not in run_settings.bins}
-    subjects |= {
-        name: replace(find_subject(original, subjects), name=name) for name, original in controls.items()
-    }
-    setup = set_up_vcs_trials(options, catalog, probe, subjects)
+    setup = set_up_vcs_trials(options, catalog, probe)
     scenarios = list(setup.trials.scenarios.values())
     if any(scenario.has(AgentStep) for scenario in scenarios):
         raise InputError(f"an agent step cannot be gated; use `oakbench run {run_settings.lane}`")
@@ -87,7 +80,7 @@ def set_up_lane(options: Options, catalog: Catalog, probe: bool = True) -> GateS
         trials=replace(
             setup.trials,
             full_oracle_rounds=settings.full_oracle_rounds,
-            controls=controls,
+            controls=controls_of(run_settings),
             planned=first_trials,
         ),
         more_settings=(*setup.more_settings, settings),
@@ -101,12 +94,21 @@ def gate_setups(
     options: Options,
     catalog: Catalog,
     lanes: Sequence[str],
-    builds: tuple[str, str],
+    builds: Sequence[str],
     guardrail: str | None,
     probe: bool = True,
+    builder: "Builder | None" = None,
 ) -> list[GateSetup]:
-    """Return a setup for each lane that has any of the chosen scenarios."""
-    shared = {**options, **_subject_options(options.get("bins", {}), catalog, *builds, guardrail)}
+    """Return the gate's setup of each lane. `builds` names the baseline and the candidate."""
+    baseline, candidate, *others = choose([*builds, *filter(None, [guardrail])], catalog, builder)
+    subjects = gate_subjects(options.get("bins", {}), catalog, baseline, candidate, *others)
+    return lane_setups({**options, **subjects}, catalog, lanes, probe)
+
+
+def lane_setups(
+    options: Options, catalog: Catalog, lanes: Sequence[str], probe: bool = True
+) -> list[GateSetup]:
+    """Return a setup for each lane that has any of the chosen scenarios and operations."""
     profile = options.get("profile")
     chosen = [pick("lane", name, catalog.lanes) for name in lanes]
     known = {name: name for lane in chosen for name in lane.scenarios}
@@ -122,68 +124,56 @@ def gate_setups(
         scenarios = tuple(name for name in wanted if declared_name(name) in lane.scenarios)
         if scenarios or not wanted:
             own = {"lane": lane.name, "profile": profile or PROFILE, "scenarios": scenarios or None}
-            setups.append(set_up_lane(shared | own, catalog, probe))
+            setups.append(set_up_lane({**options, **own}, catalog, probe))
     check_gated_names(setups)
     return [setup for setup in setups if selected_scenarios(setup)]
 
 
-def _subject_options(
-    given_bins: Mapping[str, str], catalog: Catalog, baseline: str, candidate: str, guardrail: str | None
+def check_choices(options: Options, catalog: Catalog, lanes: Sequence[str]) -> list[GateSetup]:
+    """Refuse a wrong lane, scenario, operation or metric before any slow build. No process is started."""
+    return lane_setups(
+        {**options, "purpose": PURPOSE, "subjects": tuple(catalog.subjects)[:1]}, catalog, lanes, False
+    )
+
+
+def gate_subjects(
+    bins: Mapping[str, str],
+    catalog: Catalog,
+    baseline: Choice,
+    candidate: Choice,
+    guardrail: Choice | None = None,
 ) -> Options:
     """Return the options that name the baseline, the candidate, the control and any guardrail."""
-    copies: dict[str, str] = {}
-    bins = dict(given_bins)
-    names = []
-    for role, text, other in (("baseline", baseline, candidate), ("candidate", candidate, baseline)):
-        name = text
-        if "/" in text or text in names:
-            name = _unused(role, catalog)
-            copies[name] = text
-        if "/" in text:
-            bins[name] = absolute_program(text)
-            copies[name] = _template_subject(bins[name], other, catalog)
-        find_subject(copies.get(name, name), catalog.subjects)
-        names.append(name)
-    control = _unused(f"{names[0]}.again", catalog)
-    copies[control] = names[0]
-    early = [control]
-    if guardrail is not None and guardrail not in names:
-        find_subject(guardrail, catalog.subjects)
-        early.append(guardrail)
-    return {
-        "purpose": PURPOSE,
-        "subjects": (*names, *early),
-        "bins": bins,
-        "copies": copies,
-        "early_subjects": early,
-    }
+    arms: dict[str, Choice] = {}
+    for role, choice in (("baseline", baseline), ("candidate", candidate)):
+        is_path = choice.program and not choice.built
+        arms[_unused(role, catalog) if is_path or choice.text in arms else choice.text] = choice
+    options = subject_options(arms, catalog, bins)
+    first = next(iter(arms))
+    early = [_unused(f"{first}.again", catalog)]
+    options["copies"][early[0]] = first
+    if guardrail and guardrail.text not in arms:
+        early.append(guardrail.text)
+        own = subject_options({guardrail.text: guardrail}, catalog, {})
+        options |= {key: options[key] | own[key] for key in ("bins", "copies", "revisions")}
+    return options | {"purpose": PURPOSE, "subjects": (*arms, *early), "early_subjects": early}
 
 
 def _unused(name: str, catalog: Catalog) -> str:
     return _unused(f"{name}_", catalog) if name in catalog.subjects else name
 
 
-def _template_subject(path: str, other: str, catalog: Catalog) -> str:
-    """Return the subject to copy for a program given by path. If it is too broken to tell, use `other`."""
-    if "/" in other:
-        other = _subject_of_same_kind(absolute_program(other), other, catalog) or other
-    name = _subject_of_same_kind(path, other, catalog) or other
-    if name in catalog.subjects or ("@" in name and "/" not in name):
-        return name
-    raise InputError(
-        f"{path} is not an executable of any known kind ({', '.join(catalog.kinds)}); check the path, "
-        "or declare it with `oakbench subject add`"
+def counted_setup(setup: GateSetup, counters: tuple[CountingTool, ...], arms: Sequence[str]) -> GateSetup:
+    """Return the setup of a run in which these subjects are counted, and not timed."""
+    selection = setup.trials.selection
+    selection = replace(selection, builds={name: selection.builds[name] for name in arms})
+    return replace(
+        setup,
+        settings=replace(setup.settings, purpose="counters", subjects=tuple(arms)),
+        plan=replace(setup.plan, subjects=tuple(arms)),
+        trials=replace(setup.trials, selection=selection, counters=counters),
+        lockstep=False,
     )
-
-
-def _subject_of_same_kind(path: str, preferred: str, catalog: Catalog) -> str | None:
-    tried = set()
-    for subject in sorted(catalog.subjects.values(), key=lambda subject: subject.name != preferred):
-        if subject.kind not in tried:
-            tried.add(subject.kind)
-            if find_build(replace(subject, bin=path, package=None), catalog).version:
-                return subject.name
-    return None
 
 
 def check_gated_names(setups: Sequence[GateSetup]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from oakbench.devloop.check import Finding, State
 from oakbench.devloop.evidence import FailedOperation, Result
+from oakbench.devloop.explain import Explanation
 from oakbench.documents.files import safe_file_name
 from oakbench.documents.units import amount, format_ratio, plural
 from oakbench.errors import RunStoppedError
@@ -38,7 +39,7 @@ class BuildIdentity:
     path: str | None
     version: str | None
     commit: str | None
-    """The commit of the checkout that holds the program, if it lies in one."""
+    """The commit that it was built from, or that of the checkout in which the program lies."""
     modified: bool | None
 
     def __str__(self) -> str:
@@ -88,6 +89,11 @@ class Verdict:
     """The commands that reproduce a regression, and then `resume_command`."""
     resume_command: str | None = None
     """The command that continues the undecided checks."""
+    explain_command: str | None = None
+    bisect_command: str | None = None
+    bisect_advice: str | None = None
+    """What the user must do before `bisect_command` works, if the builds' source is not known."""
+    explanations: Sequence[Explanation] = ()
     rows: Sequence[str] = ()
 
     def with_state(self, state: State) -> list[Finding]:
@@ -132,12 +138,19 @@ def _blocks(verdict: Verdict) -> Iterator[Block]:
         if findings := verdict.with_state(state):
             yield from _table(title, findings, len(findings) if state is State.REGRESSED else _LISTED)
     yield from _output_changes(verdict)
+    for explanation in verdict.explanations:
+        yield from explanation.blocks()
     if notes := list(_notes(verdict)):
         yield from (Heading("Notes"), Items(notes))
     if reproduce := [command for command in verdict.commands if command != verdict.resume_command]:
         yield from (Heading("To reproduce"), Commands(reproduce))
     if verdict.resume_command:
         yield from (Heading("To go on"), Commands([verdict.resume_command]))
+    if verdict.explain_command:
+        yield from (Heading("To see where the time went"), Commands([verdict.explain_command]))
+    if verdict.bisect_command:
+        advice = f", {verdict.bisect_advice}" if verdict.bisect_advice else ""
+        yield from (Heading(f"To find the commit{advice}"), Commands([verdict.bisect_command]))
 
 
 def _passed_metrics(verdict: Verdict) -> list[str]:

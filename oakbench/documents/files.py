@@ -80,6 +80,21 @@ def read_tail(path: Path, most_bytes: int) -> bytes:
         return file.read()
 
 
+def write_atomically(path: Path, text: str) -> None:
+    """Replace a file, so that after a crash it holds either the old text or the new."""
+    draft = path.with_name(f".{path.name}.new")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    descriptor = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def sha256_of(path: Path) -> str | None:
     """Return a file's SHA-256, or None if it is not readable, as with an execute-only program."""
     if not os.access(path, os.R_OK):

@@ -1,11 +1,15 @@
 """The messages that the harness and a supervisor process exchange."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 CAPTURE_LIMIT = 16 * 1024 * 1024
 FILE_LIMIT = 2**30
+UMASK = 0o022
+"""A subject's umask, which is the same for every user."""
 NO_DAEMON = "no daemon is declared"
+_EXCERPT_LENGTH = 300
 
 OddPipe = Literal["closed stdout", "silent stdin"]
 """An unusual pipe for a command: a stdout that nobody reads, or a stdin that nobody writes to."""
@@ -31,6 +35,7 @@ class CommandRequest:
     """The files that stdout and stderr are streamed to, instead of being kept in memory."""
     capture_limit: int = CAPTURE_LIMIT
     """The maximum number of bytes of stdout to keep."""
+    umask: int = UMASK
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,3 +68,16 @@ class TimedResult:
     unmeasured: dict[str, str]
     _awaited_ms: float = 0.0
     """How long the supervisor waited for the command's background processes."""
+
+
+def describe_ending(
+    result: TimedResult, timeout_s: float, meanings: Mapping[int, str], rewrite: Callable[[str], str] = str
+) -> str:
+    """Describe how a command ended, with the last part of its output. `meanings` explain exit codes."""
+    if result.timed_out:
+        return f"was killed after {timeout_s:g} s"
+    code = result.returncode
+    meaning = f" ({meanings[code]})" if code in meanings else ""
+    ending = f"was ended by signal {-code}" if code < 0 else f"exited {code}{meaning}"
+    output = rewrite((result.stderr or result.stdout)[-10 * _EXCERPT_LENGTH :].decode(errors="replace"))
+    return ": ".join(filter(None, (ending, " ".join(output.split())[-_EXCERPT_LENGTH:])))

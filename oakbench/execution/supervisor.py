@@ -144,7 +144,7 @@ class DirectLaunch:
             stdout=self._output[0],
             stderr=self._output[1],
             start_new_session=True,
-            umask=0o022,
+            umask=self._request.umask,
             **options,
         )
         process.returncode = 0  # the supervisor reaps it; Popen must not try

@@ -18,7 +18,7 @@ from typing import Self
 
 from oakbench.environment import find_program
 from oakbench.errors import LaunchError, RunStoppedError
-from oakbench.execution.messages import CAPTURE_LIMIT, CommandRequest, OddPipe, Paused, TimedResult
+from oakbench.execution.messages import CAPTURE_LIMIT, UMASK, CommandRequest, OddPipe, Paused, TimedResult
 
 BACKGROUND_WAIT_S = 5.0
 
@@ -231,6 +231,7 @@ def run_timed(
     _at_exit: AtExit | None = None,
     _odd_pipe: OddPipe | None = None,
     _capture_limit: int = CAPTURE_LIMIT,
+    _umask: int = UMASK,
 ) -> TimedResult:
     """Run `argv` with exactly `env`, no input and piped output, and return what it cost.
 
@@ -258,6 +259,7 @@ def run_timed(
         leave_running=bool(daemons and daemons._parallel),
         odd_pipe=_odd_pipe,
         capture_limit=_capture_limit,
+        umask=_umask,
         mounts_in=daemons._mounts_in if daemons else None,
     )
     if daemons and (patterns or daemons._supervisor):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from statistics import median
 
-from oakbench.reporting import statistics
+from oakbench.reporting import sequential, statistics
 from oakbench.reporting.layout import Layout
 from oakbench.reporting.statistics import NoiseFloor, Ratio, log_ratio, margin_floor
 from oakbench.rows.metrics import Metric
@@ -20,6 +20,7 @@ _DIRECTION_WORDS = {"ms": ("faster", "slower"), "bytes": ("smaller", "larger")}
 
 Values = Mapping[int, float]
 """A metric's values by round."""
+AnyShift = statistics.Shift | sequential.SequentialShift
 
 
 class Conclusion(StrEnum):
@@ -72,10 +73,15 @@ class _PendingComparison:
     """A comparison that cannot be concluded until the p-values of all the others are known."""
 
     measure: Measure
-    shift: statistics.Shift
+    shift: AnyShift
     metric: Metric
     baseline: float
     paired: bool
+
+    def rounds_needed(self, alpha: float) -> int:
+        if isinstance(self.shift, sequential.SequentialShift):
+            return sequential.rounds_needed(alpha)
+        return statistics.rounds_needed(alpha, self.paired)
 
 
 def compare(layouts: Sequence[Layout], name: str) -> tuple[list[MetricTable | None], float | None]:
@@ -88,13 +94,21 @@ def compare(layouts: Sequence[Layout], name: str) -> tuple[list[MetricTable | No
         for layout in layouts
     ]
     alpha = statistics.false_discovery_level([each.shift.p_value for each in pending], FALSE_DISCOVERY_RATE)
-    needed = {
-        paired: statistics.rounds_needed(FALSE_DISCOVERY_RATE / (len(pending) or 1), paired)
-        for paired in (False, True)
-    }
     for each in pending:
-        _conclude(each, alpha, needed[each.paired])
+        _conclude(each, alpha, len(pending))
     return tables, 1 - alpha if pending else None
+
+
+def compare_so_far(before: Values, after: Values, metric: Metric, comparisons: int) -> Measure:
+    """Compare two columns of a run that goes on until it has an answer, as its report will.
+
+    The correction for the number of comparisons is the strictest that the report can make.
+    """
+    measure = _measure(after, exact=False)
+    if shift := paired_shift(before, after, metric, stops_early=True):
+        pending = _PendingComparison(measure, shift, metric, median(before.values()), paired=True)
+        _conclude(pending, FALSE_DISCOVERY_RATE / comparisons, comparisons)
+    return measure
 
 
 def values_by_operation(layout: Layout, metric: Metric) -> Iterator[tuple[str, dict[str, Values]]]:
@@ -141,7 +155,7 @@ def _metric_table(layout: Layout, metric: Metric, pending: list[_PendingComparis
                 continue
             if exact[baseline] and exact[label] and not base.varies and not measure.varies:
                 _compare_exactly(measure, base.median, metric)
-            elif shift := _shift(measure, line[baseline], line[label], metric, layout.paired):
+            elif shift := _shift(measure, line[baseline], line[label], metric, layout):
                 pending.append(_PendingComparison(measure, shift, metric, base.median, layout.paired))
     return MetricTable(metric, lines, NoiseFloor.of(noise_ratios)) if lines else None
 
@@ -154,7 +168,7 @@ def _measure(values: Values, exact: bool) -> Measure:
 def _baseline_noise(baseline: Values, control: Values | None, metric: Metric) -> list[float]:
     """Return the log ratios of the baseline to its control, or without one, of odd rounds to the next."""
     if control:
-        return [log_ratio(baseline[n], value, metric.margin) for n, value in control.items() if n in baseline]
+        return log_ratios(baseline, control, metric)
     odd = (n for n in baseline if n % 2 and n + 1 in baseline)
     return [log_ratio(baseline[n], baseline[n + 1], metric.margin) for n in odd]
 
@@ -171,25 +185,36 @@ def _compare_exactly(measure: Measure, baseline: float, metric: Metric) -> None:
 
 
 def _shift(
-    measure: Measure, before: Values, after: Values, metric: Metric, paired: bool
-) -> statistics.Shift | None:
+    measure: Measure, before: Values, after: Values, metric: Metric, layout: Layout
+) -> AnyShift | None:
     least, log = margin_floor(metric.margin), math.log
-    if not paired:
+    if not layout.paired:
         return statistics.unpaired_shift(
             *([log(max(value, least)) for value in side.values()] for side in (before, after))
         )
-    logs = [log_ratio(before[n], value, metric.margin) for n, value in after.items() if n in before]
-    measure.pairs = len(logs)
-    return statistics.paired_shift(logs) if logs else None
+    measure.pairs = len(before.keys() & after.keys())
+    return paired_shift(before, after, metric, layout.stops_early)
 
 
-def _conclude(pending: _PendingComparison, alpha: float, rounds_needed: int) -> None:
+def log_ratios(before: Values, after: Values, metric: Metric) -> list[float]:
+    """Return the log ratio in each round that both columns have."""
+    return [log_ratio(before[n], value, metric.margin) for n, value in after.items() if n in before]
+
+
+def paired_shift(before: Values, after: Values, metric: Metric, stops_early: bool) -> AnyShift | None:
+    if not (logs := log_ratios(before, after, metric)):
+        return None
+    return sequential.SequentialShift(logs) if stops_early else statistics.paired_shift(logs)
+
+
+def _conclude(pending: _PendingComparison, alpha: float, comparisons: int) -> None:
     measure, shift, metric = pending.measure, pending.shift, pending.metric
     interval = shift.interval(alpha)
     measure.ratio = Ratio.from_logs(shift.estimate, *interval or ())
     measure.p_value = shift.p_value
     if interval is None:
-        measure.conclusion, measure.rounds_needed = Conclusion.TOO_FEW, rounds_needed
+        measure.conclusion = Conclusion.TOO_FEW
+        measure.rounds_needed = pending.rounds_needed(FALSE_DISCOVERY_RATE / comparisons)
         return
     low, high = interval
     tolerance = max(EQUIVALENT_WITHIN, metric.margin / max(pending.baseline, margin_floor(metric.margin)))

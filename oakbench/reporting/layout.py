@@ -42,6 +42,8 @@ class Layout:
     """The column that measures the baseline a second time, if there is one."""
     main_rounds: frozenset[int] | None = None
     """If the rounds ran on several machines: the rounds of the main machine, whose values are shown."""
+    stops_early: bool = False
+    """Whether the number of rounds depended on what they showed, which calls for sequential tests."""
 
     def on_main_machine(self, values: Mapping[int, float], metric: Metric) -> Mapping[int, float]:
         """Keep only the main machine's values, if the metric is noisy and there were several machines."""
@@ -115,8 +117,7 @@ def subject_order(samples: Samples, baseline: str | None = None) -> list[str]:
 
     Rows without a manifest follow the order of the bundled subjects file.
     """
-    settings = (samples.file.manifest() or {}).get("settings")
-    named = settings.get("subjects") if isinstance(settings, dict) else None
+    named = samples.settings.get("subjects")
     bundled = DataFolders.open().entries("config/subjects.toml", "subjects", "subjects")
     present = {arm.subject for group in samples.groups.values() for arm in group.arms}
     listed = [
@@ -163,6 +164,7 @@ def within_run(
             paired=True,
             control=next((label for label, arm in arms.items() if arm.control_of == first.subject), None),
             main_rounds=main_rounds,
+            stops_early=samples.stops_early,
         )
 
 
@@ -174,7 +176,7 @@ def best_of_kind(layout: Layout, metric: Metric) -> tuple[Layout, dict[str, str]
     baseline = next(iter(layout.columns))
     kind = layout.kinds[baseline]
     same_kind = [label for label, other in layout.kinds.items() if other == kind]
-    if len(same_kind) < 2 or layout.control or not layout.paired:
+    if len(same_kind) < 2 or layout.control or not layout.paired or layout.contract.of_commands:
         return None
     winners, sign = {}, 1 if metric.better == "lower" else -1
     for operation in dict.fromkeys(name for label in same_kind for name in layout.columns[label]):

@@ -284,15 +284,13 @@ def _warnings(source: Samples) -> Iterator[str]:
     yield from source.warnings
     manifest = source.file.manifest()
     if manifest and not manifest.get("complete"):
-        yield f"the run {manifest.get('run_id')} is incomplete; --resume finishes it"
+        can_resume = source.settings.get("purpose", "run") in ("run", "gate")
+        remedy = "; --resume finishes it" if can_resume else ""
+        yield f"the run {manifest.get('run_id')} is incomplete{remedy}"
     if source.cheap_oracle_rows:
         yield f"{plural(source.cheap_oracle_rows, 'row')} had cheap oracles, which restored no snapshot"
-    settings = (manifest or {}).get("settings")
-    if isinstance(settings, dict) and settings.get("purpose") == "gate":
-        yield (
-            "a gate stops when it has seen enough, which these intervals do not allow for; "
-            "those of its own verdict do"
-        )
+    if source.unchecked:
+        yield "nothing checked the work, apart from the exit codes; --check or --same-output would"
     for subject in sorted(source.background_killed):
         yield f"{subject} left work running past the wait, so its background_cpu_ms is a floor"
 

@@ -6,6 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from oakbench.documents.units import plural
@@ -169,8 +170,13 @@ class Group:
     runs: dict[str | None, None] = field(default_factory=dict)
 
     def labelled(self) -> dict[str, Arm]:
-        """Return the arms that measured anything, by column label. Two versions of a subject are two arms."""
+        """Return the arms that measured anything, by column label. Two versions of a subject are two arms.
+
+        A user's own command is left out if it ever failed, since little else says that it did its work.
+        """
         arms = [arm for arm, cells in self.arms.items() if any(cell.rows for cell in cells.values())]
+        if self.contract.of_commands:
+            arms = [arm for arm in arms if not any(cell.left_out for cell in self.arms[arm].values())]
         names = Counter(arm.subject for arm in arms)
         return {
             arm.subject
@@ -204,12 +210,25 @@ class Samples:
         self.cheap_oracle_rows = 0
         """The number of a gate's rows whose snapshots were never restored. Only older runs have any."""
         self.background_killed: set[str] = set()
+        self.unchecked = False
+        """Whether only its exit code vouches for some row."""
         self._problems: dict[tuple[Any, ...], Problem] = {}
         self._contracts: dict[str, tuple[Contract, list[str]]] = {}
         self._run_numbers: dict[str | None, int] = {}
         self._read()
         if not self.groups:
             raise InputError(" ".join([f"{file.path}: holds no rows.", *file.warnings]))
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The settings in the run's manifest, if it has any."""
+        settings = (self.file.manifest() or {}).get("settings")
+        return settings if isinstance(settings, dict) else {}
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether the run went on only until it had an answer."""
+        return self.settings.get("purpose") == "gate" or bool(self.settings.get("stops_early"))
 
     @property
     def problems(self) -> list[Problem]:
@@ -260,6 +279,7 @@ class Samples:
                     found[0].add(found[1] + row["round"], row)
                     counted += 1
                     self.cheap_oracle_rows += row.get("oracle_depth") == "cheap"
+                    self.unchecked |= "unchecked" in row
                     if row.get("background_killed"):
                         self.background_killed.add(row["subject"])
                 else:

@@ -74,6 +74,7 @@ def _thinned(sample: Sequence[float]) -> Sequence[float]:
     return sample[:: math.ceil(len(sample) / MAX_RANKED)]
 
 
+@lru_cache
 def rounds_needed(alpha: float, is_paired: bool) -> int:
     """Return the fewest rounds that give any interval at this level."""
     return next(n for n in count(1) if 2 / (2**n if is_paired else math.comb(2 * n, n)) <= alpha)

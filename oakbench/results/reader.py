@@ -3,7 +3,6 @@
 import codecs
 import io
 import json
-import os
 import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
+from oakbench.documents.files import write_atomically
 from oakbench.documents.formats import encoding_of, read_text
 from oakbench.documents.loading import read_schema
 from oakbench.documents.strict_json import parse_line
@@ -58,24 +58,19 @@ def read_manifest(run_dir: Path) -> dict[str, Any]:
 
 
 def write_manifest(run_dir: Path, manifest: dict[str, Any]) -> None:
-    """Replace the manifest atomically."""
-    draft = run_dir / f".{MANIFEST}.new"
-    with draft.open("w", encoding="utf-8") as file:
-        json.dump(manifest, file, indent=2)
-        file.write("\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(run_dir / MANIFEST)
-    descriptor = os.open(run_dir, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    write_atomically(run_dir / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
 
 def runs_newest_first(results_dir: Path) -> Iterator[Path]:
     manifests = results_dir.glob(f"[0-9]*T*Z-*/{MANIFEST}")
     return (manifest.parent for manifest in sorted(manifests, reverse=True))
+
+
+def require_own_latest(results_dir: Path) -> None:
+    """Refuse a folder whose latest.jsonl is somebody's file, which a new run would replace."""
+    latest = results_dir / LATEST
+    if latest.exists() and not latest.is_symlink():
+        raise InputError(f"{latest}: oakbench did not make this file; move it, or choose another --results")
 
 
 def point_latest(run_dir: Path) -> None:

@@ -40,11 +40,7 @@ class ResultsStore:
         self.run_id = _run_id or reader.new_run_id()
         self.run_dir = Path(results_dir).absolute() / self.run_id
         self.rows_path = self.run_dir / reader.ROWS
-        latest = self.run_dir.parent / reader.LATEST
-        if latest.exists() and not latest.is_symlink():
-            raise InputError(
-                f"{latest}: oakbench did not make this file; move it, or choose another --results"
-            )
+        reader.require_own_latest(self.run_dir.parent)
         try:
             self._open(contract, _provenance or {})
             if _latest:

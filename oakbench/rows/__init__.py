@@ -49,6 +49,11 @@ def counts_in_statistics(row: Mapping[str, Any]) -> bool:
     return row["status"] == "ok" and not row["warmup"]
 
 
+def oracle_passed(status: str, is_unchecked: bool) -> bool | None:
+    """Return a row's `oracle_passed`, which is None if no oracle ran."""
+    return None if is_unchecked else {"ok": True, "invalid": False}.get(status)
+
+
 def contradicts_outcome(row: Mapping[str, Any]) -> bool:
     """Return whether the row's `solved` value is impossible for its `outcome`."""
     return not any(
@@ -107,7 +112,7 @@ class RowChecker:
             yield f"status skipped, returncode {SKIP_RETURNCODE} and a skip_reason go together"
         if (status in ("ok", "invalid")) != (returncode == 0):
             yield f"status {status} contradicts returncode {returncode}"
-        if row["oracle_passed"] is not {"ok": True, "invalid": False}.get(status):
+        if row["oracle_passed"] is not oracle_passed(status, "unchecked" in row):
             yield f"status {status} contradicts oracle_passed {row['oracle_passed']}"
         if "outcome" in row and contradicts_outcome(row):
             yield f"outcome {row['outcome']} contradicts solved {row.get('solved')}"

@@ -29,6 +29,8 @@ class Contract:
     gated_metrics: tuple[str, ...]
     noisy_in_lane: Mapping[str, str]
     noisy_by_kind: Mapping[str, Mapping[str, str]]
+    of_commands: bool = False
+    """Whether its subjects are a user's own commands, and not version control systems."""
 
     @property
     def stored_metrics(self) -> list[str]:
@@ -59,6 +61,7 @@ class Contract:
             gated_metrics=tuple(data["gated_metrics"]),
             noisy_in_lane=dict(data["noisy_in_lane"]),
             noisy_by_kind={kind: dict(reasons) for kind, reasons in data["noisy_by_kind"].items()},
+            of_commands=bool(data.get("of_commands")),
         )
 
 

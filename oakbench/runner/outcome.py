@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from oakbench.execution import TimedResult
-from oakbench.execution.counters import CountingTool
+from oakbench.execution.breakdown import Breakdown
+from oakbench.execution.counters import Count, CountingTool
 from oakbench.execution.messages import NO_DAEMON
-from oakbench.rows import SKIP_RETURNCODE, TIMEOUT_RETURNCODE, UNMEASURED
+from oakbench.rows import SKIP_RETURNCODE, TIMEOUT_RETURNCODE, UNMEASURED, oracle_passed
 from oakbench.tokens import TokenFields
 
 SUMMED = ("wall_ms", "cpu_user_ms", "cpu_system_ms", "background_cpu_ms", "daemon_cpu_ms")
@@ -57,6 +58,8 @@ class Outcome:
     """The first part of the commands' output. It is not stored in the row."""
     output_digests: frozenset[str] = frozenset()
     """Identify the output of a step whose proof is that another build prints the same."""
+    breakdown: Breakdown | None = None
+    """The counts by function and by system call, if the counting tool gives them. They are not in the row."""
 
     def skip(self, reason: str) -> None:
         """Discard the measurements of a step that ran and could not be proved."""
@@ -110,8 +113,11 @@ class Outcome:
         if failed or len(checks) > 1:
             self.extra["pipe_checks"] = dict(checks)
 
-    def add_counts(self, counter: CountingTool, counts: Mapping[str, int] | None) -> None:
+    def add_counts(self, counter: CountingTool, count: Count) -> None:
         """Add one command's counts. If any command has no counts, the step's counts are null."""
+        counts = count.read()
+        if counter.break_down:
+            self.breakdown = (self.breakdown or Breakdown()) + counter.break_down(count.text())
         for name in counter.metrics:
             if counts is None or name in self.unmeasured:
                 self.metrics.pop(name, None)
@@ -134,7 +140,7 @@ class Outcome:
             "status": self.status,
             "oracle": self.oracle,
             "oracle_depth": self.oracle_depth,
-            "oracle_passed": {"ok": True, "invalid": False}.get(self.status),
+            "oracle_passed": oracle_passed(self.status, "unchecked" in self.extra),
             "returncode": self._returncode(),
             "process_returncode": self.process_returncode,
             "skip_reason": self.detail if skipped else None,
@@ -160,3 +166,18 @@ class Outcome:
             return UNMEASURED + ("skipped" if self.status == "skipped" else "the step did not run")
         otherwise = "not part of this step" if self.status == "ok" else f"the step's status is {self.status}"
         return UNMEASURED + (self.unmeasured.get(name) or otherwise)
+
+
+def merge_counted(outcomes: Sequence[Outcome]) -> Outcome:
+    """Merge one step's outcomes under each counting tool. The result is ok only if all of them are."""
+    merged = next((outcome for outcome in outcomes if outcome.status != "ok"), outcomes[0])
+    for outcome in outcomes:
+        outcome.keep_only_counts()
+        if merged.status == "ok":
+            merged.metrics |= outcome.metrics
+            merged.unmeasured |= outcome.unmeasured
+            merged.sources |= outcome.sources
+            merged.counted |= outcome.counted
+    if breakdowns := [outcome.breakdown for outcome in outcomes if outcome.breakdown]:
+        merged.breakdown = sum(breakdowns, Breakdown())
+    return merged

@@ -119,6 +119,12 @@ class RunSettings:
     workdir: str | None = None
     keep_workdirs: bool | None = None
     bins: Mapping[str, str] = field(default_factory=dict)
+    copies: Mapping[str, str] = field(default_factory=dict)
+    """Further subjects, each declared like the one that it names. One that is not in `bins` is a control."""
+    revisions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """For each subject that oakbench built, the `source` entry of its manifest."""
+    stops_early: bool = False
+    """Whether the run goes on only until it has an answer. A gate always does."""
     purpose: str = "run"
     """The command that the run is for, such as `gate`. Only that command resumes it."""
     scheduler: str | None = None

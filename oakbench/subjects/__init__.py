@@ -33,6 +33,8 @@ class Subject:
     _tuning: "Tuning"
     _release: str | None = None
     """The version of its package that it stands for, if not the pinned one."""
+    _built_from: Mapping[str, Any] | None = None
+    """If oakbench built it, the `source` entry of its manifest."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,11 +11,10 @@ from oakbench.documents.placeholders import Command
 from oakbench.environment import Launcher, base_env, find_program
 from oakbench.errors import InputError, LaunchError
 from oakbench.execution import Daemons, TimedResult, run_timed
-from oakbench.execution.messages import OddPipe
+from oakbench.execution.messages import OddPipe, describe_ending
 from oakbench.execution.timed import BACKGROUND_WAIT_S, AtExit
 from oakbench.subject_kinds import Probe, SubjectKind
 
-_EXCERPT_LENGTH = 300
 OUTPUT_LIMIT = 256 * 1024 * 1024
 """How much of a command's output is kept for its oracle."""
 
@@ -150,15 +149,7 @@ class Checkout:
 
     def explain(self, result: TimedResult) -> str:
         """Describe how a command ended, with the last part of its output."""
-        if result.timed_out:
-            return f"was killed after {self.timeout_s:g} s"
-        code = result.returncode
-        meaning = f" ({self.kind.exit_codes[code]})" if code in self.kind.exit_codes else ""
-        ending = f"was ended by signal {-code}" if code < 0 else f"exited {code}{meaning}"
-        output = self.portable(
-            (result.stderr or result.stdout)[-10 * _EXCERPT_LENGTH :].decode(errors="replace")
-        )
-        return ": ".join(filter(None, (ending, " ".join(output.split())[-_EXCERPT_LENGTH:])))
+        return describe_ending(result, self.timeout_s, self.kind.exit_codes, self.portable)
 
     def portable(self, text: str) -> str:
         """Replace this machine's paths in `text` with placeholders."""

@@ -237,6 +237,8 @@ def _source_revision(build: Build, catalog: SubjectCatalog) -> dict[str, Any] | 
 
     A program found on PATH is ignored, because it may lie in an unrelated checkout, such as Homebrew's.
     """
+    if build.subject._built_from:
+        return dict(build.subject._built_from)
     named = build.program if build.subject.bin and "/" in build.subject.bin else None
     start = build.subject.source or named
     if build.program is None or start is None:

@@ -107,5 +107,5 @@ def _counted(
 ) -> TimedResult:
     with counter.counting() as count:
         result = replace(checkout, prefix=count.prefix).run(command, False, **values)
-        outcome.add_counts(counter, count.read())
+        outcome.add_counts(counter, count)
     return result

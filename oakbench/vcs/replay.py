@@ -121,7 +121,11 @@ def _with_repository(trial: StoredTrial, catalog: Catalog, seed: int) -> StoredT
 
 
 def _declared_subject(name: str, catalog: Catalog) -> Subject | None:
-    return find_subject(name, catalog.subjects) if "@" in name else catalog.subjects.get(name)
+    """Return None for a subject that was named by a path or a revision."""
+    try:
+        return find_subject(name, catalog.subjects)
+    except InputError:
+        return None
 
 
 def _subject_entry(name: str, kind: SubjectKind, catalog: Catalog) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from oakbench.errors import InputError, RunStoppedError
 from oakbench.execution import machine
 from oakbench.execution.counters import CountingTool
 from oakbench.rows import FAILURE_STATUSES, Row
-from oakbench.runner.outcome import Outcome
+from oakbench.runner.outcome import Outcome, merge_counted
 from oakbench.runner.plan import Round
 from oakbench.runner.setup import (
     FIXED,
@@ -42,7 +42,6 @@ from oakbench.scenarios.steps import (
     Scenario,
     ServiceStep,
 )
-from oakbench.subjects import Subject
 from oakbench.subjects.discovery import Build
 from oakbench.vcs.checkouts import Trial
 from oakbench.vcs.oracles.expectations import require_same_output
@@ -163,7 +162,7 @@ class VcsTrials(TrialKind):
         passes = []
         for counter in self.counters:  # each runs in its own trial, or the tools would count each other
             passes.append((yield from self.run_in_new_folders(replace(trial, counter=counter), new_folders)))
-        return [_merge_counted_outcomes(step) for step in zip(*passes, strict=True)]
+        return [merge_counted(step) for step in zip(*passes, strict=True)]
 
     def trial(self, round_: Round, subject: str) -> Trial:
         selection, last_full = self.selection, self.full_oracle_rounds
@@ -189,13 +188,11 @@ class VcsTrials(TrialKind):
         return 0 if self.settings.rtt_ms is None else self.settings.rtt_ms
 
 
-def set_up_vcs_trials(
-    options: Options, catalog: Catalog, probe: bool = True, declared: Mapping[str, Subject] | None = None
-) -> Setup[VcsTrials]:
+def set_up_vcs_trials(options: Options, catalog: Catalog, probe: bool = True) -> Setup[VcsTrials]:
     """Check the options of a run of scenarios. The caller then calls `check_disk` on the final setup."""
     run_settings, settings = read_settings(RunSettings, options), read_settings(VcsSettings, options)
     scenarios = _choose_scenarios(run_settings, settings, *choose_profile(run_settings, catalog))
-    selection, export, library = select_subjects(run_settings, catalog, probe, declared=declared), None, None
+    selection, export, library = select_subjects(run_settings, catalog, probe), None, None
     if settings.repo:
         scenarios = {name: on_history(scenario) or scenario for name, scenario in scenarios.items()}
     if probe and any(scenario.imported for scenario in scenarios.values()):
@@ -300,16 +297,3 @@ def _can_defer(scenario: Scenario, build: Build) -> bool:
         or (isinstance(step, OperationStep) and not (step.into or step.checks or step.undo))
         for step in scenario.steps
     )
-
-
-def _merge_counted_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
-    """Merge one step's outcomes under each counting tool. The result is ok only if all of them are."""
-    merged = next((outcome for outcome in outcomes if outcome.status != "ok"), outcomes[0])
-    for outcome in outcomes:
-        outcome.keep_only_counts()
-        if merged.status == "ok":
-            merged.metrics |= outcome.metrics
-            merged.unmeasured |= outcome.unmeasured
-            merged.sources |= outcome.sources
-            merged.counted |= outcome.counted
-    return merged

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from oakbench.documents.files import walk
 from oakbench.errors import InputError
 from oakbench.fixtures.history import HistoryRecipe
+from oakbench.subjects import cache
 from oakbench.vcs.checkpoint import Checkpoint
-from oakbench.vcs.repositories import cache
 from tests.support import git, write
 
 
@@ -55,7 +55,7 @@ def as_if_in_a_later_run():
 
 
 def test_the_cache_evicts_what_was_used_least_recently_and_never_what_is_in_use(own_cache, monkeypatch):
-    monkeypatch.setenv(cache.LIMIT_VARIABLE, "0.001")
+    monkeypatch.setenv(cache.REPOSITORIES.limit_variable, "0.001")
 
     def kept():
         return sorted(entry.name for entry in own_cache.iterdir() if entry.is_dir())
@@ -88,7 +88,7 @@ def test_a_damaged_entry_is_built_again_and_a_folder_that_is_no_entry_is_left_al
 
 @pytest.mark.parametrize("limit", ["ten", "-1", "nan"])
 def test_a_limit_that_is_no_size_is_refused(limit, own_cache, monkeypatch):
-    monkeypatch.setenv(cache.LIMIT_VARIABLE, limit)
+    monkeypatch.setenv(cache.REPOSITORIES.limit_variable, limit)
     with pytest.raises(InputError, match="not a number of gigabytes"):
         cache.cached("a", fill)
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from oakbench.devloop import sequential
+from oakbench.reporting import sequential
 from oakbench.reporting.statistics import (
     false_discovery_level,
     paired_shift,

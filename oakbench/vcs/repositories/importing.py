@@ -19,13 +19,13 @@ from oakbench.fixtures.ignored import write_ignored_files
 from oakbench.fixtures.recipe import BACKDATED_S
 from oakbench.scenarios.steps import MAIN, TOPIC_BRANCH
 from oakbench.subject_kinds import SubjectKind
+from oakbench.subjects.cache import cached, digest_of
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.subjects.discovery import Build
 from oakbench.vcs.oracles.reads import SHORTEST_ID, OracleFailure
 from oakbench.vcs.oracles.scanner import working_files
 from oakbench.vcs.oracles.store import StoreCopy, restore
 from oakbench.vcs.oracles.tree import Tree, difference, list_some
-from oakbench.vcs.repositories.cache import cached, digest_of
 from oakbench.vcs.repositories.source import SourceHistory
 from oakbench.vcs.repositories.sources import TIMEOUT_S, content_digest
 

@@ -25,10 +25,10 @@ from oakbench.fixtures import content, history
 from oakbench.fixtures.history import MAIN_BRANCH, HistoryRecipe
 from oakbench.fixtures.project import LFS_MISSING, NESTED, lfs_digest, lfs_file
 from oakbench.runner.setup import text_digest
+from oakbench.subjects.cache import cached, digest_of
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.subjects.discovery import released_program
 from oakbench.vcs.repositories import choosing
-from oakbench.vcs.repositories.cache import cached, digest_of
 from oakbench.vcs.repositories.source import CHOICES_NAME, STORE_NAME, SourceHistory
 
 TIMEOUT_S = 4 * 3600

@@ -9,10 +9,11 @@ would therefore pass, and `MeanTest` exists to catch it.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from oakbench.reporting.statistics import margin_floor
+from oakbench.reporting.statistics import margin_floor, paired_shift
 
 Bets = Sequence[tuple[float, float]]
 """Each bet's clip, and the share that it stakes in a round."""
@@ -21,6 +22,9 @@ WEIGHTS = (0.9, 0.07, 0.03)
 SINGLE_CALL_BETS: Bets = ((0.09, 0.65), (0.2, 0.5), (0.3, 0.2))
 REPEATED_CALL_BETS: Bets = ((0.055, 0.88), (0.12, 0.6), (0.25, 0.25))
 """A trial's value is steadier if it comes from several calls, so more is staked on it."""
+_ANY_NOISE_WEIGHTS = (0.24, 0.28, 0.28, 0.15, 0.05)
+_ANY_NOISE_BETS: Bets = ((0.01, 0.75), (0.04, 0.7), (0.1, 0.6), (0.25, 0.3), (0.3, 0.08))
+"""For commands whose noise is not known beforehand. It may be anything from 1% to 30%."""
 _RANGE = 30.0  # of log ratios
 _HALVINGS = 22
 _LARGEST = 1e200
@@ -90,10 +94,10 @@ def rounds_without_noise(evidence: float, alpha: float) -> int:
 
 def lower_bound(trials: Sequence[TrialValue], alpha: float) -> float:
     """The highest centre that the bets have refuted; minus infinity if they have refuted none."""
+    return _highest(lambda centre: EValue.above(centre, trials).amount >= 1 / alpha)
 
-    def refuted(centre: float) -> bool:
-        return EValue.above(centre, trials).amount >= 1 / alpha
 
+def _highest(refuted: Callable[[float], bool]) -> float:
     low, high = -_RANGE, _RANGE
     if not refuted(low):
         return -math.inf
@@ -105,6 +109,48 @@ def lower_bound(trials: Sequence[TrialValue], alpha: float) -> float:
 
 def upper_bound(trials: Sequence[TrialValue], alpha: float) -> float:
     return -lower_bound([trial.negated() for trial in trials], alpha)
+
+
+def evidence_above(centre: float, values: Iterable[float]) -> float:
+    """Return the e-value that the values are centred above `centre`, whatever their noise."""
+    evidence = EValue(_ANY_NOISE_WEIGHTS)
+    for value in values:
+        evidence.bet(value - centre, _ANY_NOISE_BETS)
+    return evidence.amount
+
+
+def evidence_below(centre: float, values: Iterable[float]) -> float:
+    return evidence_above(-centre, (-value for value in values))
+
+
+@dataclass(frozen=True, slots=True)
+class SequentialShift:
+    """Like `statistics.Shift`, for paired differences whose number depended on what they showed."""
+
+    values: Sequence[float]
+    """In the order in which they were measured."""
+
+    @property
+    def estimate(self) -> float:
+        return paired_shift(self.values).estimate
+
+    @property
+    def p_value(self) -> float:
+        return 2 / max(evidence_above(0, self.values), evidence_below(0, self.values), 2)
+
+    def interval(self, alpha: float) -> tuple[float, float] | None:
+        low = _highest(lambda centre: evidence_above(centre, self.values) >= 2 / alpha)
+        high = -_highest(lambda centre: evidence_below(-centre, self.values) >= 2 / alpha)
+        estimate = self.estimate
+        return (min(low, estimate), max(high, estimate)) if math.isfinite(low) else None
+
+
+def rounds_needed(alpha: float) -> int:
+    """Return the fewest rounds that give a `SequentialShift` any interval at this level."""
+    rounds = 1
+    while evidence_above(0, [1] * rounds) < 2 / alpha:
+        rounds += 1
+    return rounds
 
 
 class MeanTest:

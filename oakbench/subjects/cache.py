@@ -1,4 +1,4 @@
-"""Keeps built repositories in the cache, each under a digest of its inputs, within a size limit."""
+"""Keeps repositories and builds in the cache, each under a digest of its inputs, within a size limit."""
 
 import contextlib
 import fcntl
@@ -9,13 +9,13 @@ import os
 import stat
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from oakbench.documents.files import remove_tree, walk
 from oakbench.errors import InputError, RunStoppedError
+from oakbench.execution.untimed import flush_writes
 from oakbench.subjects.packages import cache_dir
 
-LIMIT_VARIABLE = "OAKBENCH_REPOSITORY_CACHE_GB"
 _DEFAULT_LIMIT_GB = 10
 _SIZE_FILE = "size"
 """Written last, so it marks an entry as complete. Its mtime is the entry's last use."""
@@ -27,17 +27,27 @@ _in_use: dict[Path, IO[str]] = {}
 """A shared lock on each entry that this process has used, which keeps other processes from evicting it."""
 
 
-def cache_folder() -> Path:
-    return cache_dir() / "repositories"
+class CacheArea(NamedTuple):
+    """A part of the cache, with a size limit of its own."""
+
+    name: str
+    limit_variable: str
+
+    def folder(self) -> Path:
+        return cache_dir() / self.name
+
+
+REPOSITORIES = CacheArea("repositories", "OAKBENCH_REPOSITORY_CACHE_GB")
+BUILDS = CacheArea("builds/done", "OAKBENCH_BUILD_CACHE_GB")
 
 
 def digest_of(*inputs: object) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def cached(digest: str, build: Callable[[Path], None]) -> Path:
+def cached(digest: str, build: Callable[[Path], None], area: CacheArea = REPOSITORIES) -> Path:
     """Return the entry's folder. If it is missing, unfinished or damaged, `build` first fills a new one."""
-    entry, limit = cache_folder() / digest, _limit_bytes()
+    entry, limit = area.folder() / digest, _limit_bytes(area.limit_variable)
     try:
         entry.parent.mkdir(parents=True, exist_ok=True)
         if entry not in _in_use:
@@ -47,7 +57,7 @@ def cached(digest: str, build: Callable[[Path], None]) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not _is_intact(entry):
                 _build(entry, build)
-                _evict(limit)
+                _evict(entry.parent, limit)
             os.utime(entry / _SIZE_FILE)
     except OSError as error:
         raise RunStoppedError(
@@ -58,8 +68,9 @@ def cached(digest: str, build: Callable[[Path], None]) -> Path:
 
 def _listing(entry: Path) -> str:
     files = ((name, status) for name, status in walk(entry) if not stat.S_ISDIR(status.st_mode))
-    own = _SIZE_FILE, _LISTING_FILE
-    return digest_of(sorted((name, s.st_size, int(s.st_mtime)) for name, s in files if name not in own))
+    # Python writes its bytecode when a built script first runs.
+    kept = ((n, s) for n, s in files if n not in (_SIZE_FILE, _LISTING_FILE) and "/__pycache__/" not in n)
+    return digest_of(sorted((name, status.st_size, int(status.st_mtime)) for name, status in kept))
 
 
 def _is_intact(entry: Path) -> bool:
@@ -67,12 +78,12 @@ def _is_intact(entry: Path) -> bool:
     return is_complete and (entry / _LISTING_FILE).read_bytes() == _listing(entry).encode()
 
 
-def _limit_bytes() -> float:
-    text = os.environ.get(LIMIT_VARIABLE) or str(_DEFAULT_LIMIT_GB)
+def _limit_bytes(variable: str) -> float:
+    text = os.environ.get(variable) or str(_DEFAULT_LIMIT_GB)
     with contextlib.suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return float(text) * 1e9
-    raise InputError(f"{LIMIT_VARIABLE}: {text!r} is not a number of gigabytes")
+    raise InputError(f"{variable}: {text!r} is not a number of gigabytes")
 
 
 def _build(entry: Path, build: Callable[[Path], None]) -> None:
@@ -82,17 +93,17 @@ def _build(entry: Path, build: Callable[[Path], None]) -> None:
         on_error.callback(remove_tree, entry)
         build(entry)
         (entry / _LISTING_FILE).write_text(_listing(entry))
-        os.sync()  # or a crash could leave the marker without the files
+        flush_writes(entry)  # or a crash could leave the marker without the files
         size = sum(status.st_blocks for _, status in walk(entry)) * _STAT_BLOCK_BYTES
         (entry / "size.new").write_text(str(size))
         (entry / "size.new").rename(entry / _SIZE_FILE)
         on_error.pop_all()
 
 
-def _evict(limit: float) -> None:
+def _evict(folder: Path, limit: float) -> None:
     """Delete unfinished entries, and then the least recently used until the rest fit. Those in use stay."""
     entries = {}
-    made_here = (lock.with_suffix("") for lock in cache_folder().glob("*.build"))
+    made_here = (lock.with_suffix("") for lock in folder.glob("*.build"))
     for entry in filter(Path.is_dir, made_here):
         try:
             entries[entry] = (entry / _SIZE_FILE).stat().st_mtime, int((entry / _SIZE_FILE).read_text())

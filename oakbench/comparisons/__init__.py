@@ -1,0 +1,1 @@
+"""Samples commands or builds until a question is answered: `compare`, `bisect` and `history`."""
