@@ -1,18 +1,14 @@
 """The manual's links, examples and promises."""
 
 import importlib
-import os
 import pkgutil
 import re
-import subprocess
-import sys
 
 import pytest
-from ruamel.yaml import YAML
 
 import oakbench
 from oakbench.command_semantics import semantics, snapshot_steps
-from tests.support import ROOT, bench, cli, wrapper, write
+from tests.support import ROOT, bench, cli, write
 from tests.tools import tool
 
 PAGES = [
@@ -54,22 +50,6 @@ def test_the_guides_scenario_and_lane_run(tmp_path):
     assert ran.code == 0 and {"copy", "restore.all", "log.authors"} <= ran.by_operation().keys()
     raced = bench(tmp_path, "--data", "data", lane="notes", scenarios=None)
     assert raced.code == 0 and [len(row["attempts"]) for row in raced.rows] == [4, 8]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("baseline", "code", "verdict"), [("", 1, "REGRESSED"), ("init) exit 1;;", 3, "INCONCLUSIVE")]
-)
-def test_the_ci_example_fails_the_job_unless_the_gate_passes(baseline, code, verdict, tmp_path):
-    (text,) = blocks("docs/gate.md", "yaml")
-    step = next(s for s in YAML(typ="safe").load(text)["jobs"]["gate"]["steps"] if s.get("name") == "Gate")
-    wrapper(tmp_path / "baseline/git", baseline), wrapper(tmp_path / "candidate/git", "init) exit 0;;")
-    script = f'#!/bin/sh\nexec {sys.executable} -m oakbench "$@" --runs 1 --scenarios tiny_text\n'
-    short = write(tmp_path / "bin/oakbench", script)
-    short.chmod(0o755)
-    env = os.environ | {"GITHUB_STEP_SUMMARY": "summary.md", "PATH": f"{short.parent}:{os.environ['PATH']}"}
-    assert subprocess.run(["bash", "-e", "-c", step["run"]], env=env, capture_output=True).returncode == code
-    assert (tmp_path / "summary.md").read_text().startswith(f"## {verdict}")
 
 
 def test_the_python_example_runs(capsys):

@@ -43,7 +43,7 @@ def execute_bisect(args: argparse.Namespace) -> int:
     """Find the commit that made an operation or a command slower. Exits 0 if one is blamed, and else 3."""
     from oakbench.cli import progress
     from oakbench.cli.devloop import judge
-    from oakbench.comparisons.bisect_record import FORMATS
+    from oakbench.comparisons.bisect_record import FORMATS, BisectRecord
     from oakbench.comparisons.bisection import Bisection
     from oakbench.comparisons.work import choose_work
     from oakbench.devloop.explain import explaining_tools
@@ -52,7 +52,8 @@ def execute_bisect(args: argparse.Namespace) -> int:
     check_output(args.output)
     if args.explain:
         explaining_tools()
-    args.source = args.source or "."
+    if args.source or args.good or not BisectRecord.newest(options.results_folder(args)):
+        args.source = args.source or "."
     results, budget_s = options.results_folder(args), args.budget or BUDGET_S
     with progress.stop_signals():
         record, builder, catalog = _new_or_resumed(args) if args.good or not args.resume else _newest(args)

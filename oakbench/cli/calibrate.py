@@ -17,6 +17,7 @@ _PARTS = {
         part: ("harness", part)
         for part in ("clock", "memory", "speed", "large", "overhead", "growth", "scale")
     },
+    "compare": ("commands", "compare"),
     "grading": ("tasks", "grading"),
     "replays": ("gates", "identical_builds"),
     "gates": ("gates", "planted_slowdowns"),

@@ -11,6 +11,7 @@ from oakbench.documents.units import plural, printable
 from oakbench.errors import InputError, pick, unknown
 
 if TYPE_CHECKING:
+    from oakbench.reporting.samples import Samples
     from oakbench.stream_adapters.accounting import RunFigures
 
 _REPORT_SUFFIXES = {"table": ".txt", "markdown": ".md", "json": ".json", "html": ".html"}
@@ -22,7 +23,7 @@ _TRANSCRIPT_VERSION = 1
 def configure_report(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     options.add_rows(parser)
-    add("new", metavar="NEW", nargs="?", type=Path, help="a second run, to compare with the first")
+    add("more", metavar="MORE", nargs="*", type=Path, help="a second run to compare, or several for a series")
     add(
         "--format",
         metavar="A,B",
@@ -40,20 +41,33 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
     options.add_metrics(
         parser, "the metrics to show; the first is the main one (default: time and the lane's usual metrics)"
     )
+    add(
+        "--threshold",
+        metavar="SHARE",
+        type=options.parse_share,
+        help="report a series, also of two runs, and list its changes of this size or more (default: 10%%)",
+    )
 
 
 def execute_report(args: argparse.Namespace) -> int:
-    """Compare the subjects of a stored run, paired by round. Given two runs, compare the runs, unpaired."""
+    """Compare the subjects of a stored run. Two runs are compared unpaired, and more make a series."""
     from oakbench.reporting.formats import FORMATS
     from oakbench.reporting.report import build_report
     from oakbench.reporting.samples import Samples
-    from oakbench.results.reader import RowsFile
+    from oakbench.results.reader import HISTORY_PURPOSE, RowsFile
 
-    files = [RowsFile(path) for path in (args.rows, args.new) if path]
+    files = [RowsFile(path) for path in (args.rows, *args.more)]
     outputs = _outputs(args)
     for path in outputs.values():
         check_output(path, (source for file in files for source in file.sources))
-    report = build_report([Samples(file) for file in files], args.baseline, args.metrics, args.subject)
+    sources = [Samples(file) for file in files]
+    if (
+        len(sources) > 2
+        or args.threshold
+        or all(s.settings.get("purpose") == HISTORY_PURPOSE for s in sources)
+    ):
+        return _report_series(args, sources, outputs)
+    report = build_report(sources, args.baseline, args.metrics, args.subject)
     for format_name, path in outputs.items():
         write_output(FORMATS[format_name](report), path)
     if outputs != {"table": None}:
@@ -63,6 +77,29 @@ def execute_report(args: argparse.Namespace) -> int:
         complain("nothing was measured, or nothing could be compared")
         return exit_for(report.statuses) or Exit.NOT_MEASURED
     return exit_for(report.statuses)
+
+
+def _report_series(
+    args: argparse.Namespace, sources: "list[Samples]", outputs: dict[str, Path | None]
+) -> int:
+    """A results folder whose latest run is of a history stands for all the runs of that history."""
+    from oakbench.reporting.samples import Samples
+    from oakbench.reporting.series import build_history
+    from oakbench.reporting.series_formats import FORMATS
+    from oakbench.results.reader import RowsFile, history_runs
+
+    options.reject_flags(args, ("subject",), "a series of runs")
+    if len(sources) == 1 and (series := sources[0].settings.get("series")):
+        sources = [Samples(RowsFile(run_dir)) for run_dir, _ in history_runs(args.rows, series)] or sources
+    history = build_history(sources, args.baseline, args.metrics, args.threshold)
+    for format_name, path in outputs.items():
+        write_output(FORMATS[format_name](history), path)
+    if outputs != {"table": None}:
+        for warning in history.warnings:
+            complain(warning)
+    if not history.series:
+        complain("a series needs runs that each measured two subjects or more, and that share a build")
+    return exit_for(history.statuses) or (Exit.OK if history.series else Exit.NOT_MEASURED)
 
 
 def _outputs(args: argparse.Namespace) -> dict[str, Path | None]:

@@ -20,7 +20,7 @@ from oakbench.reporting.statistics import Ratio
 from oakbench.results.reader import new_run_id
 from oakbench.rows.metrics import Metric
 from oakbench.subjects.building import BuildSettings
-from oakbench.subjects.revisions import WORKING_TREE, Revision
+from oakbench.subjects.revisions import WORKING_TREE, Revision, own_commit
 
 RECORD_VERSION = 1
 _PREFIX = "bisect-"
@@ -144,7 +144,7 @@ def describe_regression(regression: Regression, metrics: Mapping[str, Metric]) -
 
 
 def _step_words(step: Step) -> str:
-    share = f"{step.share:.0%} of the regression" if step.share is not None else None
+    share = f"{round(step.share * 100)}% of the regression" if step.share is not None else None
     return ", ".join(map(str, filter(None, [step.ratio, share, step.detail])))
 
 
@@ -196,6 +196,8 @@ def _blocks(record: BisectRecord, metrics: Mapping[str, Metric]) -> Iterator[Blo
             else "Measured again"
         )
         yield f"{what}, against {record.commits[last.before].short_id} just before it: {_step_words(last)}."
+    if any(step.after != own_commit(step.after) for step in record.steps):
+        yield "A merged branch could not be tested by itself. A+B is its commit A, applied to commit B."
     if steps := [step for step in record.steps if not step.confirms]:
         yield Heading(f"{plural(len(steps), 'step')}, in {record.spent_s:.0f} s with the builds")
         yield Table(

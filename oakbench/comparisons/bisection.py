@@ -27,6 +27,8 @@ from oakbench.errors import InputError, OakbenchError
 from oakbench.execution.counters import COUNTED_METRICS, CountingTool, find_counters
 from oakbench.runner.run import Run
 from oakbench.subjects.building import Builder, BuildError
+from oakbench.subjects.revisions import own_commit
+from oakbench.subjects.trees import ConflictError
 
 PURPOSE = "bisect"
 _log = logging.getLogger(__name__)
@@ -78,7 +80,8 @@ class Bisection:
         if confirmed.answer != Answer.BAD:
             self._conclude(Conclusion.SPREAD if confirmed.answer == Answer.GOOD else Conclusion.UNCONFIRMED)
             return
-        record.suspects = suspects[1:]
+        record.suspects = list(map(own_commit, suspects[1:]))
+        self._describe(record.suspects)
         self._conclude(Conclusion.FOUND if len(suspects) == 2 else Conclusion.UNTESTABLE)
 
     def explain(self) -> None:
@@ -174,6 +177,8 @@ class Bisection:
             request = self._request(roles.values(), self._counters(regression.metric))
         except BuildError as error:
             return replace(step, answer=Answer.SKIPPED, detail=error.summary)
+        except ConflictError as error:
+            return replace(step, answer=Answer.SKIPPED, detail=str(error))
         names = {role: self._record.commits[commit].short_id for role, commit in roles.items()}
         with self._work.open(request, regression.lane, regression.place) as run:
             metric = self._catalog.metrics[regression.metric]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from oakbench.subjects.revisions import Graph, line_of_descent
+from oakbench.subjects.revisions import Graph, applied_id, line_of_descent
 
 IsWorse = Callable[[str, str], bool | None]
 """Whether the second commit has the regression and the first has not. None if that cannot be tested."""
@@ -14,7 +14,8 @@ def narrow(line: Sequence[str], graph: Graph, is_worse: IsWorse) -> list[str]:
 
     `line` leads from a good commit to a bad one, and `graph` has all the commits between them. A merged
     branch is searched only if it has the regression by itself, compared with the commit that it forked from.
-    An old branch may be slow merely because it lacks later work on the main line.
+    An old branch may be slow merely because it lacks later work on the main line. If the branch
+    cannot be tested by itself, its commits are tested as applied to the main line.
     """
     found = _halve(line, is_worse)
     if len(found) > 2:
@@ -25,11 +26,14 @@ def narrow(line: Sequence[str], graph: Graph, is_worse: IsWorse) -> list[str]:
         fork: str | None = tip
         while fork and fork in graph and fork not in merged:
             fork = next(iter(graph[fork]), None)
-        if fork and fork != tip and is_worse(fork, tip):
-            own = {commit: parents for commit, parents in graph.items() if commit not in merged}
-            branch = line_of_descent(own, fork, tip)
-            assert branch is not None
+        if not fork or fork == tip or (has_it := is_worse(fork, tip)) is False:
+            continue
+        own = {commit: parents for commit, parents in graph.items() if commit not in merged}
+        branch = line_of_descent(own, fork, tip)
+        assert branch is not None
+        if has_it:
             return narrow(branch, own, is_worse)
+        return _halve([before, *(applied_id(commit, before, fork) for commit in branch[1:]), merge], is_worse)
     return found
 
 

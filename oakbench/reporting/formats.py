@@ -6,15 +6,18 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oakbench import __version__
-from oakbench.documents.units import amount, plural, printable
+from oakbench.documents.units import amount, format_ratio, plural, printable
 from oakbench.reporting import text
 from oakbench.reporting.comparison import TOTAL, Conclusion, MetricTable, values_by_operation
 from oakbench.reporting.markup import as_markdown, as_terminal
 from oakbench.reporting.report import RECALL, LocatedComparison, Report, Section
 from oakbench.reporting.success import SubjectSuccess, Success
+
+if TYPE_CHECKING:
+    import jinja2
 
 REPORT_VERSION = 1
 _MAX_LISTED = 200
@@ -104,8 +107,7 @@ def render_json(report: Report) -> Iterator[str]:
     yield "\n  ]\n}\n"
 
 
-def render_html(report: Report) -> Iterator[str]:
-    """Render the report as one HTML file that needs no network and no script."""
+def template(name: str) -> "jinja2.Template":
     import jinja2
 
     environment = jinja2.Environment(
@@ -124,7 +126,13 @@ def render_html(report: Report) -> Iterator[str]:
         "raw_samples": _raw_samples,
         "flatten": _flatten,
     }
-    return environment.get_template("report.html").generate(
+    environment.filters["ratio"] = format_ratio
+    return environment.get_template(name)
+
+
+def render_html(report: Report) -> Iterator[str]:
+    """Render the report as one HTML file that needs no network and no script."""
+    return template("report.html").generate(
         report=report,
         Conclusion=Conclusion,
         version=__version__,

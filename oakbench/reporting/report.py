@@ -18,7 +18,7 @@ from oakbench.reporting.comparison import (
     values_by_operation,
 )
 from oakbench.reporting.layout import Layout
-from oakbench.reporting.samples import Problem, Remarks, Samples
+from oakbench.reporting.samples import UNCHECKED, Problem, Remarks, Samples
 from oakbench.reporting.statistics import Ratio
 from oakbench.reporting.success import Success, successes
 from oakbench.rows.contracts import COMMON_KEYS, Contract
@@ -290,7 +290,7 @@ def _warnings(source: Samples) -> Iterator[str]:
     if source.cheap_oracle_rows:
         yield f"{plural(source.cheap_oracle_rows, 'row')} had cheap oracles, which restored no snapshot"
     if source.unchecked:
-        yield "nothing checked the work, apart from the exit codes; --check or --same-output would"
+        yield UNCHECKED
     for subject in sorted(source.background_killed):
         yield f"{subject} left work running past the wait, so its background_cpu_ms is a floor"
 

@@ -17,6 +17,7 @@ from oakbench.rows import AGENT_KEY_FIELDS, SCRIPTED, UNSOLVED, Row, RowChecker,
 from oakbench.rows.contracts import Contract
 from oakbench.rows.metrics import TOKEN_FIELDS, Metric
 
+UNCHECKED = "nothing checked the work, apart from the exit codes; --check or --same-output would"
 _ROUNDS_PER_RUN = 2**32
 _MAX_VALUE = 1e30
 _MAX_CACHED_KEYS = 100_000

@@ -22,6 +22,7 @@ ROWS = "rows.jsonl"
 MANIFEST = "manifest.json"
 LATEST = "latest.jsonl"
 MANIFEST_VERSION = 1
+HISTORY_PURPOSE = "history"
 _MANIFEST_BYTES = 50_000_000
 _MAX_LINE_BYTES = 16_000_000
 _BUFFER_BYTES = 1 << 20
@@ -64,6 +65,16 @@ def write_manifest(run_dir: Path, manifest: dict[str, Any]) -> None:
 def runs_newest_first(results_dir: Path) -> Iterator[Path]:
     manifests = results_dir.glob(f"[0-9]*T*Z-*/{MANIFEST}")
     return (manifest.parent for manifest in sorted(manifests, reverse=True))
+
+
+def history_runs(results_dir: Path, series: str) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yield the finished runs that `history` made of one series, oldest first, each with its settings."""
+    for run_dir in reversed(list(runs_newest_first(results_dir))):
+        manifest = read_manifest(run_dir)
+        settings = manifest.get("settings")
+        is_history = isinstance(settings, dict) and settings.get("purpose") == HISTORY_PURPOSE
+        if is_history and manifest.get("complete") and manifest["settings"].get("series") == series:
+            yield run_dir, manifest["settings"]
 
 
 def require_own_latest(results_dir: Path) -> None:

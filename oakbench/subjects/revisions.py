@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -15,11 +16,13 @@ from oakbench.errors import InputError
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.subjects.discovery import SubjectCatalog, released_program
 from oakbench.subjects.packages import cache_dir
+from oakbench.subjects.trees import apply_changes
 
 WORKING_TREE = "working-tree"
 """Stands for the files as they are now, wherever a revision is named."""
 SHORT_ID = 10
 _TIMEOUT_S = 3600
+_APPLIED = re.compile(r"[0-9a-f]{40,}(\+[0-9a-f]{40,}){2}")
 _COMPILED = (b"\x7fELF", b"!<arch>\n")
 _UNTRACKED, _LEFT_OUT_BY_SPARSE_CHECKOUT = "?", "S"
 
@@ -27,17 +30,31 @@ Graph = Mapping[str, tuple[str, ...]]
 """The parents of each commit."""
 
 
+def applied_id(commit: str, onto: str, fork: str) -> str:
+    """Name the files that result if the changes from `fork` to `commit` are applied to `onto`."""
+    return f"{commit}+{onto}+{fork}"
+
+
+def own_commit(revision_id: str) -> str:
+    """Return the commit whose changes an `applied_id` applies. Any other id is returned as it is."""
+    return revision_id.partition("+")[0]
+
+
 @dataclass(frozen=True, slots=True)
 class Revision:
     id: str
-    """The commit's full id, or WORKING_TREE."""
+    """The commit's full id, WORKING_TREE, or an `applied_id`."""
     author: str
     date: str
     subject: str
 
     @property
     def short_id(self) -> str:
-        return self.id if self.id == WORKING_TREE else self.id[:SHORT_ID]
+        return (
+            self.id
+            if self.id == WORKING_TREE
+            else "+".join(part[:SHORT_ID] for part in self.id.split("+")[:2])
+        )
 
     def __str__(self) -> str:
         return f"{self.short_id} ({self.subject})"
@@ -89,6 +106,8 @@ class SourceRepository:
         """Return the one revision that `text` names. An empty text names the commit that is checked out."""
         if text == WORKING_TREE:
             return Revision(WORKING_TREE, "", "", "the uncommitted changes")
+        if _APPLIED.fullmatch(text):
+            return replace(self.revision(own_commit(text)), id=text)
         try:
             lines = self._query("source_log", id=text).split("\n")
         except CommandError:
@@ -108,7 +127,7 @@ class SourceRepository:
 
     def commit_of(self, revision_id: str) -> str:
         """Return the commit itself, or for the working tree, the one that is checked out."""
-        return self.head.id if revision_id == WORKING_TREE else revision_id
+        return self.head.id if revision_id == WORKING_TREE else own_commit(revision_id)
 
     def fork_point(self, revision: Revision) -> Revision:
         """Return the merge base of this revision and the main branch."""
@@ -139,11 +158,27 @@ class SourceRepository:
         raise InputError(f"{old} is no ancestor of {new}; name an earlier commit of the same line")
 
     def export(self, revision: Revision, folder: Path, output: str | None) -> None:
-        """Write a revision's files into a new folder. `output` is a path that the build will make."""
+        """Write a revision's files into a new folder. `output` is a path that the build will make.
+
+        Raise ConflictError if they are of an `applied_id`, and the changes do not apply.
+        """
+        if revision.id == WORKING_TREE:
+            self._copy_working_tree(folder, output)
+        elif _APPLIED.fullmatch(revision.id):
+            with tempfile.TemporaryDirectory(prefix="oakbench-") as scratch:
+                new, old = Path(scratch, "new"), Path(scratch, "old")
+                for commit, target in zip(revision.id.split("+"), (new, folder, old), strict=True):
+                    self._export_commit(commit, target)
+                apply_changes(folder, old, new)
+        else:
+            self._export_commit(revision.id, folder)
+
+    def _export_commit(self, commit: str, folder: Path) -> None:
         folder.mkdir()
-        if revision.id != WORKING_TREE:
-            self._required(revision.short_id, "source_export", id=revision.id, dest=str(folder))
-            return
+        self._required(commit[:SHORT_ID], "source_export", id=commit, dest=str(folder))
+
+    def _copy_working_tree(self, folder: Path, output: str | None) -> None:
+        folder.mkdir()
         # The user's own settings say what else is ignored.
         own = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME") if os.environ.get(name)}
         own.setdefault("XDG_CONFIG_HOME", "")

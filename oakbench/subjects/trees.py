@@ -1,4 +1,4 @@
-"""Hashes, updates and copies the source trees in which revisions are built."""
+"""Hashes, merges, updates and copies the source trees in which revisions are built."""
 
 import filecmp
 import hashlib
@@ -9,9 +9,16 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from oakbench.documents.files import remove_tree, sha256_of, walk
+from oakbench.environment import base_env
+from oakbench.errors import OakbenchError
+from oakbench.execution import run_timed
 
 _INTERMEDIATE_SUFFIXES = (".o", ".a", ".rlib", ".rmeta", ".pyc")
 _INTERMEDIATE_FOLDERS = {"incremental", ".fingerprint"}
+
+
+class ConflictError(OakbenchError):
+    """The changes of a branch do not apply to another tree."""
 
 
 def file_names(folder: Path) -> list[str]:
@@ -73,6 +80,37 @@ def _is_same(new: Path, old: Path) -> bool:
     return (
         old.is_file() and _is_executable(new) == _is_executable(old) and filecmp.cmp(new, old, shallow=False)
     )
+
+
+def apply_changes(tree: Path, old: Path, new: Path) -> None:
+    """Merge the changes from `old` to `new` into `tree`, file by file. Renames are not followed."""
+    folders = tree, old, new
+    names = [set(file_names(folder)) for folder in folders]
+
+    def is_same(name: str, one: int, other: int) -> bool:
+        present = [name in names[side] for side in (one, other)]
+        return _is_same(folders[one] / name, folders[other] / name) if all(present) else not any(present)
+
+    for name in sorted(names[1] | names[2], key=lambda name: (name in names[2], name)):  # deletions first
+        if is_same(name, 1, 2) or is_same(name, 0, 2):
+            continue
+        path, versions = tree / name, [folder / name for folder in folders]
+        conflict = ConflictError(f"its change of {name} does not apply to the main line")
+        if any(str(parent) in names[0] and os.path.lexists(tree / parent) for parent in Path(name).parents):
+            raise conflict
+        if is_same(name, 0, 1):
+            remove_path(path)
+            names[0].discard(name)
+            if name in names[2]:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(new / name, path, follow_symlinks=False)
+        elif all(version.is_file() and not version.is_symlink() for version in versions):
+            merged = run_timed(["diff3", "-m", "-E", *versions], cwd=tree, env=base_env(), timeout_s=60)
+            if merged.returncode or merged.stdout_bytes > len(merged.stdout):
+                raise conflict
+            path.write_bytes(merged.stdout)
+        else:
+            raise conflict
 
 
 def relocate_tree(tree: Path, copy: Path, keep: Collection[str]) -> None:

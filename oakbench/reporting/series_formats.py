@@ -1,0 +1,192 @@
+"""Renders a history: its changes for a terminal, everything as JSON, and a page of charts."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from oakbench import __version__
+from oakbench.documents.units import format_ratio, plural
+from oakbench.reporting import text
+from oakbench.reporting.comparison import Conclusion
+from oakbench.reporting.formats import template
+from oakbench.reporting.markup import Block, Heading, Items, Table, as_markdown, as_terminal
+from oakbench.reporting.series import Change, History, Series
+
+HISTORY_VERSION = 1
+_MOST_LABELS = 6
+_LEAST_HEIGHT = math.log(1.25)
+"""A chart reaches at least this far above and below 1, so that noise does not look like a change."""
+_WIDEST_INTERVAL = math.log(2)
+"""An interval may stretch a chart by this much, and is cut off past that."""
+
+
+def conclusion_of(series: Series, change: Change) -> Conclusion:
+    return Conclusion.BETTER if change.is_rise == (series.metric.better == "higher") else Conclusion.WORSE
+
+
+def title_of(series: Series, history: History) -> str:
+    """Name the operation and its scenario, and whatever else tells it from the history's other series."""
+    conditions, every = series.conditions, zip(*map(_distinctions, history.series), strict=True)
+    others = [own for own, values in zip(_distinctions(series), every, strict=True) if len(set(values)) > 1]
+    is_command = conditions.lane == conditions.scenario
+    work = "the command" if is_command else f"{series.operation} in {conditions.scenario}"
+    return f"{work} ({', '.join(others)})" if others else work
+
+
+def _distinctions(series: Series) -> tuple[str, ...]:
+    conditions = series.conditions
+    return series.name, series.metric.name, conditions.track, str(conditions.profile)
+
+
+def headline(history: History) -> str:
+    if not history.series:
+        return "No two builds could be compared"
+    found, longest = (
+        sum(len(each.changes) for each in history.series),
+        max(history.series, key=_length).points,
+    )
+    counted = plural(found, "change") if found else "No change"
+    builds = f"{plural(len(longest), 'build')}, from {longest[0].build} to {longest[-1].build}"
+    return f"{counted} of {history.threshold * 100:g}% or more in {builds}"
+
+
+def _length(series: Series) -> int:
+    return len(series.points)
+
+
+def change_table(history: History) -> Table | None:
+    found = [(series, change) for series in history.series for change in series.changes]
+    found.sort(key=lambda each: (each[0].name, each[1].span, -each[1].ratio.size))
+    rows = [
+        [
+            f"{change.before} to {change.after}",
+            title_of(series, history),
+            conclusion_of(series, change).words(series.metric),
+            str(change.ratio),
+        ]
+        for series, change in found
+    ]
+    return Table(["builds", "operation", "", "ratio"], rows) if rows else None
+
+
+def remarks(history: History) -> Iterator[str]:
+    steps = sum(len(series.points) - 1 for series in history.series)
+    if unsettled := sum(series.unsettled for series in history.series):
+        yield (
+            f"In {unsettled:,} of {plural(steps, 'step')} from one build to the next, such a change is "
+            "neither shown nor ruled out. More rounds would settle them."
+        )
+    elif steps:
+        yield f"Each of the {plural(steps, 'step')} from one build to the next is settled."
+
+
+def _blocks(history: History) -> Iterator[Block]:
+    yield Heading(headline(history), 1)
+    if table := change_table(history):
+        yield from ("", table)
+    yield from remarks(history)
+    failures = [problem for problem in history.problems if not problem.reason.startswith("capability_gap:")]
+    for title, lines in (
+        ("Failures and skips", text.problem_lines(failures)),
+        ("Warnings", history.warnings),
+    ):
+        if lines:
+            yield from (Heading(title), Items(lines))
+
+
+def _place(series: Series) -> dict[str, Any]:
+    conditions = {name: value for name, value in series.conditions.named().items() if name != "machine_id"}
+    return {"series": series.name, **conditions, "operation": series.operation, "metric": series.metric.name}
+
+
+def _flat(fields: dict[str, Any]) -> dict[str, Any]:
+    ratio = fields.pop("ratio")
+    return {**fields, "ratio": ratio["estimate"], "low": ratio["low"], "high": ratio["high"]}
+
+
+def render_json(history: History) -> Iterator[str]:
+    document = {
+        "schema_version": HISTORY_VERSION,
+        "run_ids": [run_id for source in history.sources for run_id in source.run_ids],
+        "summary": [headline(history), *remarks(history)],
+        "threshold": history.threshold,
+        "warnings": history.warnings,
+        "problems": [asdict(problem) for problem in history.problems],
+        "changes": [
+            {**_place(series), **_flat(asdict(change)), "answer": conclusion_of(series, change)}
+            for series in history.series
+            for change in series.changes
+        ],
+        "series": [
+            {
+                **_place(series),
+                "unit": series.metric.unit,
+                "reference": series.reference,
+                "unsettled_steps": series.unsettled,
+                "points": [_flat(asdict(point)) for point in series.points],
+            }
+            for series in history.series
+        ],
+    }
+    yield json.dumps(document, indent=2) + "\n"
+
+
+@dataclass(frozen=True, slots=True)
+class _Chart:
+    """Places a series' points, in per cent of the chart's size. Ratios are on a logarithmic scale."""
+
+    count: int
+    bottom: float
+    top: float
+
+    @classmethod
+    def of(cls, series: Series) -> "_Chart":
+        levels = [math.log(point.ratio.estimate) for point in series.points]
+        bounds = [math.log(b) for point in series.points for b in (point.ratio.low, point.ratio.high) if b]
+        bottom = max(min([*levels, *bounds]), min(levels) - _WIDEST_INTERVAL)
+        top = min(max([*levels, *bounds]), max(levels) + _WIDEST_INTERVAL)
+        return cls(len(levels), min(bottom, -_LEAST_HEIGHT), max(top, _LEAST_HEIGHT))
+
+    def x(self, index: int) -> float:
+        return round(14 + 80 * index / (self.count - 1), 2)
+
+    def y(self, ratio: float) -> float:
+        share = (math.log(ratio) - self.bottom) / (self.top - self.bottom)
+        return round(82 - 68 * max(0, min(share, 1)), 2)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        ends = [
+            ratio for ratio in map(math.exp, (self.bottom, self.top)) if abs(self.y(ratio) - self.y(1)) > 8
+        ]
+        return [(self.y(ratio), f"{format_ratio(ratio)}x") for ratio in (1, *ends)]
+
+    def labelled(self, longest: int) -> list[int]:
+        """Return the points whose names there is room for, given the longest name."""
+        room = min(self.count, _MOST_LABELS, max(52 // (longest + 1), 2))
+        return [round(place * (self.count - 1) / (room - 1)) for place in range(room)]
+
+
+def render_html(history: History) -> Iterator[str]:
+    """Render one HTML file that needs no network and no script. The series that changed most come first."""
+    return template("history.html").generate(
+        history=history,
+        ranked=sorted(history.series, key=lambda each: -max((c.ratio.size for c in each.changes), default=0)),
+        headline=headline(history),
+        table=change_table(history),
+        remarks=list(remarks(history)),
+        chart_of=_Chart.of,
+        title_of=title_of,
+        conclusion_of=conclusion_of,
+        version=__version__,
+    )
+
+
+FORMATS: Mapping[str, Callable[[History], Iterable[str]]] = {
+    "table": lambda history: (as_terminal(_blocks(history)), "\n"),
+    "markdown": lambda history: (as_markdown(_blocks(history)), "\n"),
+    "json": render_json,
+    "html": render_html,
+}
