@@ -163,7 +163,7 @@ def _summary(record: BisectRecord) -> str:
     if record.conclusion == Conclusion.UNTESTABLE:
         count = len(record.suspects)
         return (
-            f"No commit is blamed: it is one of {count}, and all but the last could not be built or measured."
+            f"No commit is blamed: it is one of these {count}, of which some could not be built or measured."
         )
     if record.conclusion == Conclusion.SPREAD:
         return "No commit is blamed: the regression is spread over several commits."

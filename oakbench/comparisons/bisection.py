@@ -28,7 +28,6 @@ from oakbench.execution.counters import COUNTED_METRICS, CountingTool, find_coun
 from oakbench.runner.run import Run
 from oakbench.subjects.building import Builder, BuildError
 from oakbench.subjects.revisions import own_commit
-from oakbench.subjects.trees import ConflictError
 
 PURPOSE = "bisect"
 _log = logging.getLogger(__name__)
@@ -177,8 +176,6 @@ class Bisection:
             request = self._request(roles.values(), self._counters(regression.metric))
         except BuildError as error:
             return replace(step, answer=Answer.SKIPPED, detail=error.summary)
-        except ConflictError as error:
-            return replace(step, answer=Answer.SKIPPED, detail=str(error))
         names = {role: self._record.commits[commit].short_id for role, commit in roles.items()}
         with self._work.open(request, regression.lane, regression.place) as run:
             metric = self._catalog.metrics[regression.metric]

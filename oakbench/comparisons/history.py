@@ -30,9 +30,11 @@ SECONDS_FOR_EACH_BUILD = 60.0
 _BUILDS_IN_A_RUN = 6
 _FIRST_ROUNDS = 3
 """Every operation gets these before any is preferred."""
-_CALLS = 3
-_SUSPECT_SHARE = 0.8
-"""An unsettled step whose estimate is past this share of the threshold gets the next rounds."""
+_SUSPECT_P_VALUE = 0.6
+"""A step gets the next rounds if it is estimated past the threshold, with a p-value below this.
+
+Three rounds that all agree reach it.
+"""
 _log = logging.getLogger(__name__)
 
 
@@ -180,7 +182,7 @@ class _Sampler:
     def _round(self, workload: Workload, operations: Sequence[str]) -> None:
         self._rounds[workload] += 1
         number, builds = self._rounds[workload], self._builds[workload]
-        calls = dict.fromkeys(operations, 1 if number == 1 else min(_CALLS, self._run.repeats))
+        calls = dict.fromkeys(operations, 1 if number == 1 else self._run.repeats)
         for row in self._run.round(workload, number, calls, builds):
             # A user's command is never ranked once it has failed, and a timeout would spend the budget.
             is_out = row["status"] == "timeout" or (
@@ -192,17 +194,17 @@ class _Sampler:
                 if row["status"] == "ok" and (value := metric.value(row)) is not None:
                     self._values[workload, row["operation"], metric][row["subject"]][number] = value
         for operation in operations:
-            if sizes := list(self._unsettled_steps(workload, operation, number)):
-                self._open[workload][operation] = max(sizes) >= _SUSPECT_SHARE
+            if steps := list(self._unsettled_steps(workload, operation, number)):
+                self._open[workload][operation] = any(steps)
             else:
                 del self._open[workload][operation]
 
-    def _unsettled_steps(self, workload: Workload, operation: str, number: int) -> Iterator[float]:
-        """Yield each one's estimate as a share of the threshold. A build that has just failed has no step."""
+    def _unsettled_steps(self, workload: Workload, operation: str, number: int) -> Iterator[bool]:
+        """Yield whether each one seems to be a change. A build that has just failed has no step."""
         for metric in self._metrics:
             columns = [each for each in self._values[workload, operation, metric].values() if number in each]
             for before, after in pairwise(columns):
                 shift = SequentialShift(log_ratios(before, after, metric))
                 limit = step_limit(self._settings.threshold, metric, median(before.values()))
                 if not changes.is_settled(shift, limit, self._alpha):
-                    yield abs(shift.estimate) / limit
+                    yield changes.is_change(shift, limit, _SUSPECT_P_VALUE)

@@ -33,7 +33,10 @@ def narrow(line: Sequence[str], graph: Graph, is_worse: IsWorse) -> list[str]:
         assert branch is not None
         if has_it:
             return narrow(branch, own, is_worse)
-        return _halve([before, *(applied_id(commit, before, fork) for commit in branch[1:]), merge], is_worse)
+        applied = [before, *(applied_id(commit, before, fork) for commit in branch[1:]), merge]
+        found = _halve(applied, is_worse)
+        # Changes that conflict were left out, so if only the merge is bad, any commit may be the cause.
+        return applied if found[-1] == merge else found
     return found
 
 

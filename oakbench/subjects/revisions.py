@@ -1,6 +1,7 @@
 """Reads the revisions and the working tree of the repository that --source names, which is never changed."""
 
 import contextlib
+import logging
 import os
 import re
 import shutil
@@ -25,6 +26,7 @@ _TIMEOUT_S = 3600
 _APPLIED = re.compile(r"[0-9a-f]{40,}(\+[0-9a-f]{40,}){2}")
 _COMPILED = (b"\x7fELF", b"!<arch>\n")
 _UNTRACKED, _LEFT_OUT_BY_SPARSE_CHECKOUT = "?", "S"
+_log = logging.getLogger(__name__)
 
 Graph = Mapping[str, tuple[str, ...]]
 """The parents of each commit."""
@@ -158,10 +160,7 @@ class SourceRepository:
         raise InputError(f"{old} is no ancestor of {new}; name an earlier commit of the same line")
 
     def export(self, revision: Revision, folder: Path, output: str | None) -> None:
-        """Write a revision's files into a new folder. `output` is a path that the build will make.
-
-        Raise ConflictError if they are of an `applied_id`, and the changes do not apply.
-        """
+        """Write a revision's files into a new folder. `output` is a path that the build will make."""
         if revision.id == WORKING_TREE:
             self._copy_working_tree(folder, output)
         elif _APPLIED.fullmatch(revision.id):
@@ -169,7 +168,9 @@ class SourceRepository:
                 new, old = Path(scratch, "new"), Path(scratch, "old")
                 for commit, target in zip(revision.id.split("+"), (new, folder, old), strict=True):
                     self._export_commit(commit, target)
-                apply_changes(folder, old, new)
+                if conflicts := apply_changes(folder, old, new):
+                    left_out = ", ".join(conflicts[:3]) + (", ..." if len(conflicts) > 3 else "")
+                    _log.info(f"{revision.short_id} leaves out the changes that conflict, in {left_out}")
         else:
             self._export_commit(revision.id, folder)
 

@@ -10,15 +10,10 @@ from pathlib import Path
 
 from oakbench.documents.files import remove_tree, sha256_of, walk
 from oakbench.environment import base_env
-from oakbench.errors import OakbenchError
 from oakbench.execution import run_timed
 
 _INTERMEDIATE_SUFFIXES = (".o", ".a", ".rlib", ".rmeta", ".pyc")
 _INTERMEDIATE_FOLDERS = {"incremental", ".fingerprint"}
-
-
-class ConflictError(OakbenchError):
-    """The changes of a branch do not apply to another tree."""
 
 
 def file_names(folder: Path) -> list[str]:
@@ -82,9 +77,9 @@ def _is_same(new: Path, old: Path) -> bool:
     )
 
 
-def apply_changes(tree: Path, old: Path, new: Path) -> None:
-    """Merge the changes from `old` to `new` into `tree`, file by file. Renames are not followed."""
-    folders = tree, old, new
+def apply_changes(tree: Path, old: Path, new: Path) -> list[str]:
+    """Merge the changes from `old` to `new` into `tree`. Return the conflicts, which stay as they are."""
+    folders, conflicts = (tree, old, new), []
     names = [set(file_names(folder)) for folder in folders]
 
     def is_same(name: str, one: int, other: int) -> bool:
@@ -95,22 +90,25 @@ def apply_changes(tree: Path, old: Path, new: Path) -> None:
         if is_same(name, 1, 2) or is_same(name, 0, 2):
             continue
         path, versions = tree / name, [folder / name for folder in folders]
-        conflict = ConflictError(f"its change of {name} does not apply to the main line")
-        if any(str(parent) in names[0] and os.path.lexists(tree / parent) for parent in Path(name).parents):
-            raise conflict
-        if is_same(name, 0, 1):
+        is_below_a_file = any(str(parent) in names[0] for parent in Path(name).parents)
+        if is_same(name, 0, 1) and not is_below_a_file:
             remove_path(path)
             names[0].discard(name)
             if name in names[2]:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(new / name, path, follow_symlinks=False)
-        elif all(version.is_file() and not version.is_symlink() for version in versions):
-            merged = run_timed(["diff3", "-m", "-E", *versions], cwd=tree, env=base_env(), timeout_s=60)
-            if merged.returncode or merged.stdout_bytes > len(merged.stdout):
-                raise conflict
-            path.write_bytes(merged.stdout)
+        elif all(name in each for each in names) and (text := _merged_text(versions)) is not None:
+            path.write_bytes(text)
         else:
-            raise conflict
+            conflicts.append(name)
+    return conflicts
+
+
+def _merged_text(versions: Sequence[Path]) -> bytes | None:
+    if any(version.is_symlink() for version in versions):
+        return None
+    merged = run_timed(["diff3", "-m", "-E", *versions], cwd="/", env=base_env(), timeout_s=60)
+    return None if merged.returncode or merged.stdout_bytes > len(merged.stdout) else merged.stdout
 
 
 def relocate_tree(tree: Path, copy: Path, keep: Collection[str]) -> None:

@@ -42,8 +42,8 @@ def test_the_search_ends_at_the_culprit_or_at_a_range_that_cannot_be_tested_furt
     def is_worse(before, after):
         return None if broken & {before, after} else culprit in held(after) - held(before)
 
-    first, *skipped, last = narrow(line_of_descent(between, good, bad), between, is_worse)
-    assert culprit in held(last) - held(first) and set(skipped) <= broken
+    first, *untold, last = narrow(line_of_descent(between, good, bad), between, is_worse)
+    assert culprit in held(last) - held(first) and all(name in broken or "+" in name for name in untold)
     assert broken or last == culprit
 
 
@@ -127,11 +127,12 @@ def test_a_branch_that_builds_only_once_merged_is_searched_as_applied_to_the_mai
     write(project.path / "shared", "one\n\n\ntwo\n"), project.commit("Fork")
     git(project.path, "checkout", "-qb", "topic")
     write(project.path / "shared", "one\n\n\nTWO\n")
+    write(project.path / "notes/Fork", "This will conflict")
     project.set_build("grep ONE shared; grep TWO shared"), project.commit("Needs the main line")
     culprit, _ = project.commit("Louder", prints(100)), project.commit("Later")
     git(project.path, "checkout", "-q", "main")
-    write(project.path / "shared", "ONE\n\n\ntwo\n"), project.commit("Main")
-    git(project.path, "merge", "-q", "--no-edit", "topic")
+    write(project.path / "shared", "ONE\n\n\ntwo\n"), write(project.path / "notes/Fork", "So will this")
+    project.commit("Main"), git(project.path, "merge", "-q", "--no-edit", "-Xours", "topic")
     before = project.state()
     assert bisect(project, *EXACT).json["culprit"] == culprit and project.state() == before
 
