@@ -15,7 +15,7 @@ from oakbench.reporting.markup import Block, Heading, Items, Table, as_markdown,
 from oakbench.reporting.series import Change, History, Series
 
 HISTORY_VERSION = 1
-_MOST_LABELS = 6
+_MOST_LABELS, _LABEL_COLUMNS = 6, 44
 _LEAST_HEIGHT = math.log(1.25)
 """A chart reaches at least this far above and below 1, so that noise does not look like a change."""
 _WIDEST_INTERVAL = math.log(2)
@@ -163,10 +163,12 @@ class _Chart:
         ]
         return [(self.y(ratio), f"{format_ratio(ratio)}x") for ratio in (1, *ends)]
 
-    def labelled(self, longest: int) -> list[int]:
-        """Return the points whose names there is room for, given the longest name."""
-        room = min(self.count, _MOST_LABELS, max(52 // (longest + 1), 2))
-        return [round(place * (self.count - 1) / (room - 1)) for place in range(room)]
+    def labels(self, series: Series) -> dict[int, str]:
+        """Return the names that there is room for, by point. A release is named by its version alone."""
+        names = [point.build.rpartition("@")[2] for point in series.points]
+        room = min(self.count, _MOST_LABELS, max(_LABEL_COLUMNS // (max(map(len, names)) + 1), 2))
+        places = (round(place * (self.count - 1) / (room - 1)) for place in range(room))
+        return {place: names[place] for place in places}
 
 
 def render_html(history: History) -> Iterator[str]:
