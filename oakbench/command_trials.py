@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from oakbench.documents.data_folders import DataFolders
+from oakbench.documents.secrets import Secrets
 from oakbench.environment import find_program, user_umask
 from oakbench.errors import InputError, LaunchError
 from oakbench.execution import Daemons, TimedResult, run_timed
@@ -30,6 +31,7 @@ NO_SHELL = "none"
 NO_TIMEOUT_S = 7 * 86_400.0
 _CHECKED_OUTPUT_BYTES = 256 * 1024 * 1024
 _ERROR_OUTPUT_BYTES = 64 * 1024
+_MASKED_AROUND_BYTES = 8 * 1024
 _SHELL_CHARACTERS = re.compile(r"[|&;<>()$`\\*?\[\]{}~#!\n]")
 _SINGLE_QUOTED = re.compile(r"""'[^']*'|("[^"]*")""")
 
@@ -194,9 +196,7 @@ class CommandTrials(TrialKind):
                 outcome.add_counts(counter, count)
         outcome.add_costs([result], os.fsencode(self._folder))
         if result.timed_out or result.returncode != 0:
-            outcome.end(
-                "timeout" if result.timed_out else "failed", f"it {describe_ending(result, timeout_s, {})}"
-            )
+            outcome.end("timeout" if result.timed_out else "failed", f"it {_ending(result, timeout_s)}")
         elif is_read and result.stdout_bytes > len(result.stdout):
             outcome.end("invalid", "it printed more than 256 MiB, which is the most that can be checked")
         return result if outcome.status == "ok" else None
@@ -246,7 +246,7 @@ class CommandTrials(TrialKind):
             )
         except LaunchError as error:
             return f"--{step}: {error}"
-        return f"--{step} `{text}` {describe_ending(result, NO_TIMEOUT_S, {})}" if result.returncode else None
+        return f"--{step} `{text}` {_ending(result, NO_TIMEOUT_S)}" if result.returncode else None
 
 
 def _words(line: str) -> list[str]:
@@ -259,13 +259,18 @@ def _words(line: str) -> list[str]:
     return words
 
 
+def _ending(result: TimedResult, timeout_s: float) -> str:
+    return describe_ending(result, timeout_s, {}, Secrets.in_variables(os.environ).mask_text)
+
+
 def _first_difference(name: str, expected: bytes, found: bytes) -> str:
     same = len(os.path.commonprefix([expected, found]))  # noqa: RUF071
     start, number = expected.rfind(b"\n", 0, same) + 1, expected.count(b"\n", 0, same) + 1
     start = max(start, same - 40)
-    theirs, own = (
-        text[start : start + 80].split(b"\n")[0].decode(errors="replace") for text in (expected, found)
-    )
+    # They are masked before they are cut, since a part of a secret would not be recognised.
+    secrets, early = Secrets.in_variables(os.environ), max(start - _MASKED_AROUND_BYTES, 0)
+    masked = (secrets.mask(text[early : start + _MASKED_AROUND_BYTES]) for text in (expected, found))
+    theirs, own = (text[start - early :][:80].split(b"\n")[0].decode(errors="replace") for text in masked)
     return f"its output differs from that of `{name}` in line {number:,}: {own!r}, and not {theirs!r}"
 
 

@@ -2,85 +2,27 @@
 
 import contextlib
 import io
-import json
 import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from oakbench.agent_workflow.command import network_variables, user_variables
 from oakbench.catalog.agents import Mode
 from oakbench.documents import untrusted
 from oakbench.documents.files import read_chunks
+from oakbench.documents.secrets import Secrets
 
-_PIECE_LENGTH = 12
-_SHORTEST_SECRET = 6  # masking anything shorter would only damage the transcript
 WORK, LEFT_OUT = "work.tar.gz", "left-out.txt"
 _LARGEST_FILE_BYTES = 100_000_000
 _LARGEST_TREE_BYTES = 1_000_000_000
 
 
-class Secrets:
-    """Replaces secrets with asterisks of the same length.
-
-    Pieces of a secret are masked too, because a stream may split it between events.
-    """
-
-    def __init__(self, values: Iterable[str] = ()) -> None:
-        long = (value for value in values if len(value) >= _SHORTEST_SECRET)
-        whole = {os.fsencode(text) for value in long for text in (value, json.dumps(value)[1:-1])}
-        pieces = {text[at : at + _PIECE_LENGTH] for text in whole for at in _piece_starts(len(text))}
-        self._texts = sorted(whole | pieces, key=len, reverse=True)
-
-    @classmethod
-    def of(cls, mode: Mode) -> "Secrets":
-        """Return a mode's secrets: its keys, and the login in any address that it or the gateway uses."""
-        passed = user_variables(mode) | network_variables()
-        return cls(
-            text
-            for name, value in passed.items()
-            for text in ([value.strip()] if name in mode.keys else _login(value))
-        )
-
-    def mask(self, data: bytes) -> bytes:
-        masked = data
-        for text in self._texts:
-            masked = masked.replace(text, b"*" * len(text))
-        return masked
-
-    def mask_text(self, text: str) -> str:
-        return self.mask(text.encode(errors="replace")).decode(errors="replace")
-
-    def mask_chunks(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        longest, held = max(map(len, self._texts), default=0), b""
-        for chunk in chunks:
-            # The end is held back unmasked, so that a key that continues in the next chunk is found whole.
-            data = held + chunk
-            cut = self._before_any_secret(data, max(len(data) - longest, 0))
-            yield self.mask(data[:cut])
-            held = data[cut:]
-        yield self.mask(held)
-
-    def _before_any_secret(self, data: bytes, cut: int) -> int:
-        """Move `cut` back to the start of any secret that it would split."""
-        starts = (data.find(text, max(cut - len(text) + 1, 0), cut + len(text) - 1) for text in self._texts)
-        return min((start for start in starts if start >= 0), default=cut)
-
-
-def _piece_starts(length: int) -> set[int]:
-    return (
-        {*range(0, length - _PIECE_LENGTH, _PIECE_LENGTH), length - _PIECE_LENGTH}
-        if length > _PIECE_LENGTH
-        else set()
-    )
-
-
-def _login(address: str) -> list[str]:
-    """Return the part of an address between the optional scheme and the @, and the password in that part."""
-    login = address.rpartition("@")[0].rpartition("://")[2]
-    return [login, login.partition(":")[2]]
+def secrets_of(mode: Mode) -> Secrets:
+    """Return a mode's secrets: its keys, and the login in any address that it or the gateway uses."""
+    return Secrets.in_variables(user_variables(mode) | network_variables(), mode.keys)
 
 
 def copy_file(source: Path, target: Path, secrets: Secrets) -> None:

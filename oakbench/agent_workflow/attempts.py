@@ -9,10 +9,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from oakbench.agent_workflow.archive import Secrets
+from oakbench.agent_workflow.archive import secrets_of
 from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox
 from oakbench.agent_workflow.setup import AgentSetup, AgentVariant
 from oakbench.documents.files import safe_file_name
+from oakbench.documents.secrets import Secrets
 from oakbench.errors import RunStoppedError
 from oakbench.rows import API_ERROR, INFRA_ERROR, Row
 from oakbench.runner.outcome import Outcome
@@ -136,7 +137,7 @@ class AgentAttempt:
 
     @property
     def secrets(self) -> Secrets:
-        return Secrets.of(self.variant.build.agent.live) if self.run_context.agent_setup.live else Secrets()
+        return secrets_of(self.variant.build.agent.live) if self.run_context.agent_setup.live else Secrets()
 
     def is_stopped(self) -> bool:
         return self.run_context.stopping.is_set() or bool(self.abandoned and self.abandoned.is_set())

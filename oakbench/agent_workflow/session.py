@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from oakbench.agent_workflow import archive
-from oakbench.agent_workflow.archive import Secrets
+from oakbench.agent_workflow.archive import secrets_of
 from oakbench.agent_workflow.command import AgentCommand, build_agent_command, certificates, live_variables
 from oakbench.agent_workflow.gateway.calls import Traffic
 from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox, missing_pythons, python_files
@@ -21,6 +21,7 @@ from oakbench.agent_workflow.scripted.model import Script
 from oakbench.agent_workflow.scripted.server import ScriptedServer
 from oakbench.agent_workflow.setup import AgentBuild
 from oakbench.documents.files import read_tail, remove_tree
+from oakbench.documents.secrets import Secrets
 from oakbench.environment import base_env
 from oakbench.execution import TimedResult
 from oakbench.execution.long_running import run_watched
@@ -170,7 +171,7 @@ def run_session(
     """
     agent, home = build.agent, agent_input.home
     bin_folder, records = home.with_name(f"{home.name}~kit"), home.with_name(f"{home.name}~records")
-    secrets = Secrets.of(agent.live) if agent_input.live else Secrets()
+    secrets = secrets_of(agent.live) if agent_input.live else Secrets()
     server = (
         ScriptedServer(agent_input.script) if agent.supports_scripted_model and not agent_input.live else None
     )

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from oakbench.agent_workflow import archive
-from oakbench.agent_workflow.archive import Secrets
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandbox
 from oakbench.benchmarks import Benchmark, Task, Trajectory
@@ -17,6 +16,7 @@ from oakbench.benchmarks.scores import grade_safely, score_of
 from oakbench.benchmarks.tampering import VerifierTraces
 from oakbench.benchmarks.verification import Suspicion, run_verifier, second_try, with_reward
 from oakbench.documents import untrusted
+from oakbench.documents.secrets import Secrets
 from oakbench.errors import InputError
 from oakbench.runner.outcome import Outcome
 

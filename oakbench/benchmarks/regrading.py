@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from oakbench.agent_workflow import archive
-from oakbench.agent_workflow.archive import Secrets
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult
 from oakbench.agent_workflow.solvers import TASK_LANE
 from oakbench.benchmarks import Task, grading
@@ -20,6 +19,7 @@ from oakbench.benchmarks.task_set import TASK_ROW, environment_of, revision_of, 
 from oakbench.benchmarks.trials import set_up_task_trials, write_records
 from oakbench.benchmarks.verification import temporary_sandbox
 from oakbench.catalog import load_catalog
+from oakbench.documents.secrets import Secrets
 from oakbench.errors import InputError
 from oakbench.results import ResultsStore
 from oakbench.results.reader import RowsFile

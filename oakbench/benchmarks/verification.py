@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from oakbench.agent_workflow import archive
-from oakbench.agent_workflow.archive import Secrets
 from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox
 from oakbench.agent_workflow.sandbox.task_sandbox import FinishedCommand, Host, TaskSandbox, TaskSandboxError
 from oakbench.benchmarks import Trajectory
@@ -37,6 +36,7 @@ from oakbench.benchmarks.tampering import (
 )
 from oakbench.documents import untrusted
 from oakbench.documents.files import remove_tree
+from oakbench.documents.secrets import Secrets
 from oakbench.environment import find_program
 from oakbench.errors import LaunchError, RunStoppedError
 from oakbench.execution.limits import enforcing

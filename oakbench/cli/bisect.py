@@ -100,6 +100,11 @@ def _new_or_resumed(args: argparse.Namespace) -> "tuple[BisectRecord, Builder, C
     good, bad = builder.source.revision(args.good), builder.source.revision(args.bad or "")
     if good == bad or good.id == WORKING_TREE:
         raise InputError("--good must be an earlier commit than --bad")
+    if (base := builder.source.merge_base(good, bad)) and base != good:
+        inform(
+            f"{args.good} is no ancestor of {bad.short_id}, so the search starts at their merge base, {base}"
+        )
+        good = base
     builder.source.line(good, bad)
     tree = builder.build(bad).source["tree"] if bad.id == WORKING_TREE else None
     build = replace(builder.settings, source=str(builder.source.root))
@@ -119,17 +124,7 @@ def _newest(args: argparse.Namespace) -> "tuple[BisectRecord, Builder, Catalog]"
     from oakbench.comparisons.bisect_record import BisectRecord
     from oakbench.subjects.building import Builder
 
-    own = (
-        "bad",
-        "build",
-        "artifact",
-        "operations",
-        "scenarios",
-        "command",
-        "metrics",
-        "threshold",
-        "timeout",
-    )
+    own = ("bad", "build", "artifact", "metrics", *work_options.FLAGS)
     options.reject_flags(args, own, "--resume without --good")
     if (record := BisectRecord.newest(results := options.results_folder(args))) is None:
         raise InputError(f"{results} holds no bisection to resume; check --results and --source")

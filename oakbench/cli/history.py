@@ -54,6 +54,7 @@ def execute_history(args: argparse.Namespace) -> int:
         SECONDS_FOR_EACH_BUILD,
         HistorySettings,
         HistoryUpdate,
+        series_name,
         work_digest,
     )
     from oakbench.comparisons.history_builds import MOST_BUILDS, BuildNames
@@ -81,12 +82,13 @@ def execute_history(args: argparse.Namespace) -> int:
             )
     chosen = work_options.settings(args, gated_metrics=metrics)
     work, results = choose_work(chosen, catalog), options.results_folder(args)
-    names = BuildNames(catalog, options.builder(args, catalog, needs_program=not args.command))
+    builder = options.builder(args, catalog, needs_program=not args.command)
+    names = BuildNames(catalog, builder)
     builds = names.read(texts, args.most)
-    series = names.series_name(builds[0]) + (f": {args.command}" if args.command else "")
+    series = series_name(names.describe(builds[0]), chosen, builder, catalog)
     settings = HistorySettings(
         series,
-        work_digest(chosen, args.build, args.artifact),
+        work_digest(chosen),
         args.threshold or THRESHOLD,
         metrics,
         args.budget or SECONDS_FOR_EACH_BUILD,

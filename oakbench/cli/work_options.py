@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _OF_COMMANDS = ("cwd", "shell", "same_output", *STEPS)
 _OF_OPERATIONS = ("operations", "scenarios", "lanes", "profile", "track", "repo", "revision", "rtt_ms")
+FLAGS = (*_OF_COMMANDS, *_OF_OPERATIONS, "command", "timeout", "threshold", "seed", "workdir")
 
 
 def add(parser: argparse.ArgumentParser) -> None:

@@ -190,11 +190,8 @@ def _blocks(record: BisectRecord, metrics: Mapping[str, Metric]) -> Iterator[Blo
     if record.regression:
         yield describe_regression(record.regression, metrics)
     if record.steps and (last := record.steps[-1]).confirms and last.answer != Answer.SKIPPED:
-        what = (
-            "The commit at which the search ended"
-            if record.conclusion == Conclusion.SPREAD
-            else "Measured again"
-        )
+        ended_at = f"The search ended at {record.commits[last.after]}. Measured again"
+        what = ended_at if record.conclusion == Conclusion.SPREAD else "Measured again"
         yield f"{what}, against {record.commits[last.before].short_id} just before it: {_step_words(last)}."
     if any(step.after != own_commit(step.after) for step in record.steps):
         yield "A merged branch could not be tested by itself. A+B is its commit A, applied to commit B."

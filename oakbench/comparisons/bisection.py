@@ -25,6 +25,7 @@ from oakbench.devloop.setup import THRESHOLD, gate_subjects
 from oakbench.devloop.verdict import Verdict
 from oakbench.errors import InputError, OakbenchError
 from oakbench.execution.counters import COUNTED_METRICS, CountingTool, find_counters
+from oakbench.rows.metrics import Metric
 from oakbench.runner.run import Run
 from oakbench.subjects.building import Builder, BuildError
 from oakbench.subjects.revisions import own_commit
@@ -123,17 +124,29 @@ class Bisection:
             raise InputError(f"--metrics {metric}: {'; '.join(missing)}")
         return needed
 
-    def _find_regression(self) -> Regression | Conclusion:
-        metric = self._catalog.metrics[self._options["gated_metrics"][0]]
-        threshold = self._options["threshold"] or THRESHOLD
-        request = self._request((self._good, self._bad), self._counters(metric.name))
-        _log.info(f"comparing {' with '.join(list(request.builds)[::-1])}")
-        if not isinstance(self._work, OperationWork):
+    def _find_in_command(self, threshold: float) -> Regression | Conclusion:
+        """Metrics that need different counting tools, or none, are measured in runs of their own."""
+        groups: dict[tuple[CountingTool, ...], list[Metric]] = {}
+        for name in self._options["gated_metrics"]:
+            groups.setdefault(self._counters(name), []).append(self._catalog.metrics[name])
+        answers = []
+        for counters, metrics in groups.items():
+            request = self._request((self._good, self._bad), counters)
             with self._work.open(request, self._work.lanes[0]) as run:
-                found = regression_of_command(run, list(request.builds), metric, threshold, self._budget_s)
+                found = regression_of_command(run, list(request.builds), metrics, threshold, self._budget_s)
             if isinstance(found, Regression):
                 return found
-            return Conclusion.ABSENT if found is Answer.GOOD else Conclusion.UNDECIDED
+            answers.append(found)
+        return Conclusion.UNDECIDED if Answer.UNDECIDED in answers else Conclusion.ABSENT
+
+    def _find_regression(self) -> Regression | Conclusion:
+        threshold = self._options["threshold"] or THRESHOLD
+        for name in self._options["gated_metrics"]:
+            self._counters(name)  # a missing tool is reported before any build
+        request = self._request((self._good, self._bad))
+        _log.info(f"comparing {' with '.join(list(request.builds)[::-1])}")
+        if not isinstance(self._work, OperationWork):
+            return self._find_in_command(threshold)
         subjects = gate_subjects(self._options["bins"], self._catalog, *request.builds.values())
         setups, limits = self._work.setups(subjects, self._work.lanes), GateLimits(threshold, self._budget_s)
         if (verdict := unmeasurable(setups[0], limits)) is None:

@@ -96,8 +96,9 @@ def command_run(setup: Setup[CommandTrials], results: Path, latest: bool) -> Ite
     """
     folders = {Path(command.cwd).resolve() for command in setup.trials.commands.values()}
     is_in_the_way = any(map(results.resolve().is_relative_to, folders))
-    if is_in_the_way:
-        _require_usable(results)
+    _require_usable(results)
+    if not is_in_the_way:
+        _make_ignored_folder(results)
     meanwhile = Path(tempfile.mkdtemp(prefix="oakbench-")) if is_in_the_way else results
     run = Run.start(setup, meanwhile, latest and not is_in_the_way)
     try:
@@ -116,11 +117,15 @@ def _require_usable(results: Path) -> None:
     reader.require_own_latest(results)
 
 
+def _make_ignored_folder(results: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        results.mkdir(parents=True)
+        (results / ".gitignore").write_text("*\n", encoding="utf-8")
+
+
 def _move_run(run_dir: Path, results: Path, latest: bool) -> None:
     try:
-        if not results.exists():
-            results.mkdir(parents=True)
-            (results / ".gitignore").write_text("*\n", encoding="utf-8")
+        _make_ignored_folder(results)
         shutil.move(run_dir, results)
         if latest:
             reader.point_latest(results / run_dir.name)

@@ -1,6 +1,7 @@
 """Measures each new build of a history beside its neighbours, and adds the runs to the earlier ones."""
 
 import logging
+import shlex
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,21 +11,24 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from oakbench.catalog import Catalog
 from oakbench.catalog.naming import Choice
 from oakbench.comparisons.history_builds import BuildNames, HistoryBuild
-from oakbench.comparisons.work import BuildsRun, RunRequest, Work, WorkSettings
+from oakbench.comparisons.work import BuildsRun, RunRequest, Work, WorkSettings, names_program
 from oakbench.devloop.check import Workload
 from oakbench.documents.units import plural
 from oakbench.errors import InputError, OakbenchError, RunStoppedError
 from oakbench.reporting import changes
 from oakbench.reporting.comparison import FALSE_DISCOVERY_RATE, log_ratios
 from oakbench.reporting.sequential import SequentialShift
-from oakbench.reporting.series import ordered, step_limit
+from oakbench.reporting.series import step_limit
+from oakbench.reporting.series_runs import ordered
 from oakbench.results.reader import HISTORY_PURPOSE, history_runs
 from oakbench.rows.metrics import Metric
 from oakbench.runner.plan import MAX_ROUNDS
-from oakbench.subjects.building import BuildError
+from oakbench.subjects.building import Builder, BuildError
 from oakbench.subjects.cache import digest_of
+from oakbench.subjects.revisions import SHORT_ID
 
 SECONDS_FOR_EACH_BUILD = 60.0
 _BUILDS_IN_A_RUN = 6
@@ -53,9 +57,28 @@ class HistorySettings:
     builds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
-def work_digest(work: WorkSettings, build: str | None, artifact: str | None) -> str:
+def work_digest(work: WorkSettings) -> str:
     options = {name: value for name, value in work.options.items() if name not in ("seed", "workdir")}
-    return digest_of(asdict(replace(work, options=options, folder=None)), build, artifact)
+    return digest_of(asdict(replace(work, options=options, folder=None)))
+
+
+def series_name(of_builds: str, work: WorkSettings, builder: Builder | None, catalog: Catalog) -> str:
+    """Name a series by all that decides its ratios, so that runs of different work are never joined."""
+    flags = {name: work.options.get(name) for name in ("repo", "revision", "rtt_ms", "data", "config")}
+    if builder:
+        flags |= {"build": builder.settings.build, "artifact": builder.artifact}
+    if work.command:
+        programs = [kind.build.program for kind in catalog.kinds.values() if kind.build]
+        if builder and (builder.settings.build or builder.artifact):
+            programs = [builder.artifact] if builder.artifact else []
+        runs_here = not builder or names_program(work.command["text"], [Path(each).name for each in programs])
+        flags |= {step: work.command[step] for step in ("setup", "prepare", "conclude", "cleanup", "shell")}
+        flags["cwd"] = work.command["cwd"] or (work.folder if runs_here else None)
+        of_builds += f": {work.command['text']}"
+    given = [
+        word for name, value in flags.items() if value for word in (f"--{name.replace('_', '-')}", str(value))
+    ]
+    return f"{of_builds} ({shlex.join(given)})" if given else of_builds
 
 
 class HistoryUpdate:
@@ -83,7 +106,11 @@ class HistoryUpdate:
         wanted = {each.build.key for each in given}
         every = self._known | {each.build.key: each for each in given if each.build.key not in self._known}
         if len(every) < 2:
-            raise InputError("a history needs two builds or more, such as git@2.42.0 git@2.43.0")
+            raise InputError(
+                "a history needs two builds or more, such as git@2.42.0 git@2.43.0, and the results have "
+                f"no other of the series {self._settings.series!r}"
+            )
+        every = _with_distinct_labels(every)
         usable = [every[build.key] for build in ordered([each.build for each in every.values()])]
         choices: dict[str, Choice] = {}
         while True:
@@ -124,6 +151,16 @@ class HistoryUpdate:
             request = RunRequest(subjects, HISTORY_PURPOSE, self._results, settings=(settings,), latest=True)
             with self._work.open(request, lane) as run:
                 _Sampler(run, list(subjects), settings).sample(budget_s / len(self._work.lanes), on_round)
+
+
+def _with_distinct_labels(builds: Mapping[str, HistoryBuild]) -> dict[str, HistoryBuild]:
+    """A name such as `2.0-dev` may have moved since an earlier run. The later commit is named by its id."""
+    distinct, labels = {}, set()
+    for key, each in builds.items():
+        label = key[:SHORT_ID] if each.build.label in labels else each.build.label
+        labels.add(label)
+        distinct[key] = replace(each, build=each.build._replace(label=label))
+    return distinct
 
 
 def _pair(old: HistoryBuild, new: HistoryBuild) -> frozenset[str]:
@@ -200,10 +237,14 @@ class _Sampler:
                 del self._open[workload][operation]
 
     def _unsettled_steps(self, workload: Workload, operation: str, number: int) -> Iterator[bool]:
-        """Yield whether each one seems to be a change. A build that has just failed has no step."""
+        """Yield whether each one seems to be a change. A build that has just failed has no step.
+
+        The first build and the last count as a step too, since small steps add up.
+        """
         for metric in self._metrics:
             columns = [each for each in self._values[workload, operation, metric].values() if number in each]
-            for before, after in pairwise(columns):
+            ends = [(columns[0], columns[-1])] if len(columns) > 2 else []
+            for before, after in (*pairwise(columns), *ends):
                 shift = SequentialShift(log_ratios(before, after, metric))
                 limit = step_limit(self._settings.threshold, metric, median(before.values()))
                 if not changes.is_settled(shift, limit, self._alpha):

@@ -11,7 +11,7 @@ from oakbench.catalog.naming import Choice, choose, find_revision
 from oakbench.documents.files import sha256_of
 from oakbench.environment import find_program
 from oakbench.errors import InputError, OakbenchError
-from oakbench.reporting.series import SeriesBuild, release_rank
+from oakbench.reporting.series_runs import SeriesBuild, release_rank
 from oakbench.subjects import absolute_program, find_subject
 from oakbench.subjects.building import Builder
 from oakbench.subjects.discovery import find_build
@@ -48,7 +48,8 @@ class BuildNames:
             raise InputError(f"that is {len(builds):,} builds, and the limit is {MOST_BUILDS}")
         return list(builds.values())
 
-    def series_name(self, first: HistoryBuild) -> str:
+    def describe(self, first: HistoryBuild) -> str:
+        """Say what these are builds of."""
         if self._builder:
             return f"revisions of {self._builder.source.root.name}"
         is_path = "/" in first.name
@@ -74,6 +75,8 @@ class BuildNames:
         elif dots and old and not old.endswith("/") and not new.startswith("/"):
             if self._builder is None:
                 raise InputError(f"{text} is a range of revisions, which needs --source DIR")
+            if new.startswith("."):
+                raise InputError(f"{text}: write a range with two dots, as OLD..NEW")
             source = self._builder.source
             line = source.line(source.revision(old), source.revision(new))
             names = {line[0]: old, line[-1]: new}

@@ -114,23 +114,40 @@ def regression_in(verdict: Verdict) -> Regression | None:
 
 
 def regression_of_command(
-    run: BuildsRun, ends: Sequence[str], metric: Metric, threshold: float, budget_s: float
+    run: BuildsRun, ends: Sequence[str], metrics: Sequence[Metric], threshold: float, budget_s: float
 ) -> Regression | Answer:
-    """Time the user's command at both ends. Without a regression, return GOOD or UNDECIDED."""
-    workload, started, pairs = CommandWork.workload, time.monotonic(), list[tuple[float, float]]()
-    while time.monotonic() - started < budget_s or len(pairs) < _FEWEST_ROUNDS:
-        rows = {row["subject"]: row for row in run.round(workload, len(pairs) + 1, {OPERATION: 1}, ends)}
+    """Time the user's command at both ends, and return the first of the metrics that is worse.
+
+    Without a regression, return GOOD or UNDECIDED.
+    """
+    workload, started = CommandWork.workload, time.monotonic()
+    pairs: dict[str, list[tuple[float, float]]] = {metric.name: [] for metric in metrics}
+    answers: dict[str, Regression | Answer] = dict.fromkeys(pairs, Answer.UNDECIDED)
+    for number in itertools.count(1):
+        rows = {row["subject"]: row for row in run.round(workload, number, {OPERATION: 1}, ends)}
         if rows[ends[0]]["status"] == "ok" and rows[ends[1]]["status"] == "timeout":
             return Regression(*workload, OPERATION, Symptom.TIMEOUT)
-        before, after = (_required(rows[name], metric, median) for name in ends)
-        pairs.append((before, after))
-        logs = [log_ratio(*pair, metric.margin) for pair in pairs]
-        if (is_worse := _decide(logs, math.log1p(threshold / 2), math.log1p(threshold))) is False:
-            return Answer.GOOD
-        if is_worse:
-            old, new = (median(side) for side in zip(*pairs, strict=True))
-            return Regression(*workload, OPERATION, Symptom.WORSE, metric.name, old, new, _ratio(logs))
-    return Answer.UNDECIDED
+        for metric in metrics:
+            if answers[metric.name] is Answer.UNDECIDED:
+                before, after = (_required(rows[name], metric, median) for name in ends)
+                pairs[metric.name].append((before, after))
+                answers[metric.name] = _judge_command(pairs[metric.name], metric, threshold)
+        first = next((answer for answer in answers.values() if answer is not Answer.GOOD), Answer.GOOD)
+        if first is not Answer.UNDECIDED:
+            return first
+        if time.monotonic() - started >= budget_s and number >= _FEWEST_ROUNDS:
+            break
+    return next((each for each in answers.values() if isinstance(each, Regression)), Answer.UNDECIDED)
+
+
+def _judge_command(
+    pairs: Sequence[tuple[float, float]], metric: Metric, threshold: float
+) -> Regression | Answer:
+    logs = [log_ratio(*pair, metric.margin) for pair in pairs]
+    if not (is_worse := _decide(logs, math.log1p(threshold / 2), math.log1p(threshold))):
+        return Answer.UNDECIDED if is_worse is None else Answer.GOOD
+    old, new = (median(side) for side in zip(*pairs, strict=True))
+    return Regression(*CommandWork.workload, OPERATION, Symptom.WORSE, metric.name, old, new, _ratio(logs))
 
 
 def _decide(values: Sequence[float], low: float, high: float) -> bool | None:

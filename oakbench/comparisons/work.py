@@ -2,9 +2,10 @@
 
 import contextlib
 import os
+import re
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -23,8 +24,10 @@ from oakbench.execution.counters import CountingTool
 from oakbench.rows import Row
 from oakbench.runner.run import Run
 from oakbench.runner.setup import RunSettings, TrialKind
-from oakbench.subjects import find_subject
+from oakbench.subjects import find_subject, reads
 from oakbench.subjects.discovery import find_build
+from oakbench.subjects.packages import cache_dir
+from oakbench.subjects.trees import file_names
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -85,6 +88,11 @@ class Work(Protocol):
         self, request: RunRequest, lane: str, only: tuple[Workload, str] | None = None
     ) -> contextlib.AbstractContextManager[BuildsRun]:
         """Start a run of one lane, or of one operation in it. It is complete when the block ends."""
+
+
+def names_program(command: str, programs: Collection[str]) -> bool:
+    """Whether a user's command starts the build by {bin}, or by one of these names."""
+    return _BIN in command or command.split()[0] in programs
 
 
 def choose_work(settings: WorkSettings, catalog: Catalog) -> Work:
@@ -172,9 +180,40 @@ class CommandWork:
             setup = set_up_commands(commands, self._command_settings, settings)
             setup.trials.counters = request.counters
             setup = replace(setup, more_settings=(*setup.more_settings, *request.settings))
-            with command_run(setup, request.results, request.latest) as run:
+            name, last = list(request.builds.items())[-1]
+            with (
+                command_run(setup, request.results, request.latest) as run,
+                self._requiring_use(last, commands[name]),
+            ):
                 operations = {self.workload: [command_trials.OPERATION]}
                 yield BuildsRun(run, operations, 1, self._command_settings.timeout_s)
+
+    @contextlib.contextmanager
+    def _requiring_use(self, choice: Choice, command: OwnCommand) -> Iterator[None]:
+        """Refuse a command that does not reach the build, as it would show every revision to be the same."""
+        built, programs = choice.built, [Path(choice.program).name] if choice.program else []
+        if built is None or names_program(self._steps["text"], programs):
+            yield
+            return
+        root, artifact = Path(built.source["path"]), built.source["artifact"]
+        words = re.findall(r"[^\s'\";&|<>()]+", command.text)
+        given = {word: Path(command.cwd, word) for word in words if "/" in word}
+        paths = {word: Path(os.path.realpath(path.parent), path.name) for word, path in given.items()}
+        in_source = {
+            word: path.relative_to(root) for word, path in paths.items() if path.is_relative_to(root)
+        }
+        advice = f"write {_BIN} for the program, or a path within the source without --cwd"
+        is_in_tree = Path(command.cwd) == built.tree
+        started = in_source.get(words[0]) if is_in_tree and words else None
+        if artifact in map(str, in_source.values()) or (started and Path(command.cwd, started).is_file()):
+            raise InputError(f"the command would run the same file of {root} for every revision; {advice}")
+        folder = built.tree or (built.program and built.program.parent)
+        is_watched = (in_source or not is_in_tree) and reads.records_reads(cache_dir())
+        files = [folder / name for name in file_names(folder)] if folder and is_watched else []
+        reads.mark_unread(files)
+        yield
+        if files and not any(map(reads.was_read, files)):
+            raise InputError(f"the command, run in {command.cwd}, used no file of the build; {advice}")
 
     def _command_for(self, choice: Choice, launchers: Path) -> OwnCommand:
         """Both {bin} and the program's name start this build. Any other command runs in the build's tree."""
@@ -192,13 +231,13 @@ class CommandWork:
             raise InputError(
                 "with --cwd, nothing in the command would depend on the revision; give --artifact"
             )
-        names_program = program and (_BIN in text or text.split()[0] == program.name)
+        runs_in_tree = tree and not (program and names_program(text, [program.name]))
         steps = {
             step: line and line.replace(_BIN, shlex.quote(str(program))) for step, line in self._steps.items()
         }
         return OwnCommand(
             **steps,
-            cwd=self._cwd or str(tree if tree and not names_program else self._settings.folder),
+            cwd=self._cwd or str(tree if runs_in_tree else self._settings.folder),
             env=env,
             version=choice.built.revision.short_id if choice.built else None,
             build={"path": program and str(program), "source": choice.built and choice.built.source},

@@ -9,7 +9,7 @@ from oakbench.reporting.report import Report, Section
 from oakbench.rows.metrics import TIME
 
 _METRIC_WORDS = {TIME: "time", "total_cpu_ms": "CPU", "peak_rss_bytes": "peak memory"}
-_DIRECTIONS = {Conclusion.BETTER: "less", Conclusion.WORSE: "more"}
+_DIRECTIONS = {Conclusion.BETTER: ("faster", "less"), Conclusion.WORSE: ("slower", "more")}
 
 
 def blocks(report: Report, as_table: bool) -> Iterator[Block]:
@@ -42,7 +42,9 @@ def _figures(section: Section, name: str) -> Iterator[tuple[str, str, str]]:
         if (measure := _measure(section, metric, name)) is None:
             yield words, "-", "not measured"
             continue
-        answer = _DIRECTIONS.get(measure.conclusion, measure.conclusion) if measure.conclusion else ""
+        answer = measure.conclusion or ""
+        if measure.conclusion in _DIRECTIONS:
+            answer = _DIRECTIONS[measure.conclusion][metric != TIME]
         ratio = f"{measure.ratio}  {answer}" if measure.ratio else ""
         yield words, amount(measure.median, section.tables[metric].metric.unit), ratio
 

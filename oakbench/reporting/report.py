@@ -18,7 +18,7 @@ from oakbench.reporting.comparison import (
     values_by_operation,
 )
 from oakbench.reporting.layout import Layout
-from oakbench.reporting.samples import UNCHECKED, Problem, Remarks, Samples
+from oakbench.reporting.samples import Problem, Remarks, Samples
 from oakbench.reporting.statistics import Ratio
 from oakbench.reporting.success import Success, successes
 from oakbench.rows.contracts import COMMON_KEYS, Contract
@@ -287,10 +287,12 @@ def _warnings(source: Samples) -> Iterator[str]:
         can_resume = source.settings.get("purpose", "run") in ("run", "gate")
         remedy = "; --resume finishes it" if can_resume else ""
         yield f"the run {manifest.get('run_id')} is incomplete{remedy}"
+    if source.settings.get("purpose") == "gate":
+        yield "a gate stops as soon as its own tests decide, so its verdict may show more than this report"
     if source.cheap_oracle_rows:
         yield f"{plural(source.cheap_oracle_rows, 'row')} had cheap oracles, which restored no snapshot"
     if source.unchecked:
-        yield UNCHECKED
+        yield source.unchecked_warning
     for subject in sorted(source.background_killed):
         yield f"{subject} left work running past the wait, so its background_cpu_ms is a floor"
 

@@ -17,7 +17,6 @@ from oakbench.rows import AGENT_KEY_FIELDS, SCRIPTED, UNSOLVED, Row, RowChecker,
 from oakbench.rows.contracts import Contract
 from oakbench.rows.metrics import TOKEN_FIELDS, Metric
 
-UNCHECKED = "nothing checked the work, apart from the exit codes; --check or --same-output would"
 _ROUNDS_PER_RUN = 2**32
 _MAX_VALUE = 1e30
 _MAX_CACHED_KEYS = 100_000
@@ -225,6 +224,12 @@ class Samples:
         """The settings in the run's manifest, if it has any."""
         settings = (self.file.manifest() or {}).get("settings")
         return settings if isinstance(settings, dict) else {}
+
+    @property
+    def unchecked_warning(self) -> str:
+        if self.settings.get("same_output"):
+            return "nothing confirmed the output of a command in a round where no other gave the same"
+        return "nothing checked the work, apart from the exit codes; --check or --same-output would"
 
     @property
     def stops_early(self) -> bool:

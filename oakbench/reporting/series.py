@@ -5,47 +5,23 @@ level is already known.
 """
 
 import importlib.util
-import json
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from oakbench.errors import InputError, pick
+from oakbench.errors import InputError
 from oakbench.reporting import changes, statistics
-from oakbench.reporting import layout as layouts
-from oakbench.reporting.comparison import FALSE_DISCOVERY_RATE, AnyShift, Values, log_ratios, paired_shift
-from oakbench.reporting.samples import UNCHECKED, Conditions, Problem, Samples
+from oakbench.reporting.comparison import FALSE_DISCOVERY_RATE, AnyShift, log_ratios, paired_shift
+from oakbench.reporting.samples import Conditions, Problem, Samples
+from oakbench.reporting.sequential import SequentialShift
+from oakbench.reporting.series_runs import Column, RunColumns, SeriesBuild, gather_columns, ordered
 from oakbench.reporting.statistics import Ratio
 from oakbench.results.reader import HISTORY_PURPOSE
 from oakbench.rows.metrics import TIME, Metric
-
-_SHORT_ID = 10
-_RELEASE = re.compile(r".+@([0-9.]+)")
-
-
-class SeriesBuild(NamedTuple):
-    key: str
-    """The same in every run that measured this build."""
-    label: str
-    rank: tuple[Any, ...] = ()
-    """Sorts the builds of a series if they all have one, with the same first item."""
-    description: str = ""
-
-
-def ordered(builds: Sequence[SeriesBuild]) -> list[SeriesBuild]:
-    """Sort revisions by their depth and releases by their version. Any other mix keeps its order."""
-    scales = {build.rank[:1] for build in builds}
-    return sorted(builds, key=lambda build: build.rank) if len(scales) == 1 else list(builds)
-
-
-def release_rank(name: str) -> tuple[Any, ...]:
-    found = _RELEASE.fullmatch(name)
-    return ("version", *(int(part) for part in found[1].split(".") if part)) if found else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +41,7 @@ class Change:
     after: str
     ratio: Ratio
     found_by: str
-    """`neighbours`, or `change point`."""
+    """`neighbours`, `change point` or `ends`."""
     span: tuple[int, int]
     """The places of the two builds among the series' points."""
 
@@ -85,6 +61,9 @@ class Series:
     changes: list[Change] = field(default_factory=list)
     unsettled: int = 0
     """The steps in which a change of the threshold is neither shown nor ruled out."""
+    suspected: list[Change] = field(default_factory=list)
+    """What is estimated at the threshold or more, and is not shown."""
+    is_reference_a_point: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,33 +83,29 @@ class History:
         return sum((source.statuses for source in self.sources), Counter())
 
 
-class _Column(NamedTuple):
-    build: SeriesBuild
-    point: SeriesBuild | None
-    """What it is drawn as, unless it is only the baseline of another subject's series."""
-    values: Values
-
-
-class _RunColumns(NamedTuple):
-    run_id: str
-    stops_early: bool
-    columns: list[_Column]
-    """The first is the run's baseline."""
-
-
 class _Placed(NamedTuple):
     level: float
-    run: _RunColumns
-    column: _Column
-    anchor: _Column
+    run: RunColumns
+    column: Column
+    anchor: Column
     interval: tuple[float, ...]
 
 
 class _Step(NamedTuple):
+    """The comparison of two of a series' points."""
+
     series: Series
-    place: int
+    span: tuple[int, int]
     shift: AnyShift | None
     limit: float
+    logs: Sequence[float]
+    """The log ratio in each round."""
+
+    def as_change(self, alpha: float, found_by: str) -> Change:
+        assert self.shift is not None
+        before, after = (self.series.points[index].build for index in self.span)
+        ratio = Ratio.from_logs(self.shift.estimate, *self.shift.interval(alpha) or ())
+        return Change(before, after, ratio, found_by, self.span)
 
 
 def build_history(
@@ -147,11 +122,12 @@ def build_history(
     threshold = threshold or (stored[-1].get("threshold") if stored else None) or changes.THRESHOLD
     names = metrics or (stored[-1].get("gated_metrics") if stored else None) or (TIME,)
     warnings = [warning for source in sources for warning in source.warnings]
-    if any(source.unchecked for source in sources):
-        warnings.append(UNCHECKED)
-    series: list[Series] = []
-    steps: dict[tuple[str, str], list[_Step]] = defaultdict(list)
-    for (name, conditions, operation, metric), runs in _gather(sources, baseline, names, warnings).items():
+    warnings += [source.unchecked_warning for source in sources if source.unchecked]
+    series: list[tuple[Series, list[_Step]]] = []
+    by_run: dict[tuple[str, str], list[_Step]] = defaultdict(list)
+    for (name, conditions, operation, metric), runs in gather_columns(
+        sources, baseline, names, warnings
+    ).items():
         parts = list(_connected_parts(runs, metric))
         if len(parts) > 1:
             warnings.append(
@@ -159,94 +135,33 @@ def build_history(
             )
         for seed, placed in parts:
             if len(placed) > 1:
-                series.append(
-                    each := _series(Series(name, conditions, operation, metric, "", []), seed, placed)
-                )
+                each = _series(Series(name, conditions, operation, metric, "", []), seed, placed)
+                series.append((each, steps := []))
                 for run_id, step in _steps(each, placed, runs, threshold):
-                    steps[run_id, metric.name].append(step)
-    for group in steps.values():
-        _judge_steps(group)
-    for each in series:
-        _add_level_shifts(each, threshold, warnings)
-    return History(sources, series, threshold, list(dict.fromkeys(warnings)))
-
-
-def _gather(
-    sources: Sequence[Samples], baseline: str | None, metrics: Sequence[str], warnings: list[str]
-) -> dict[tuple[str, Conditions, str, Metric], list[_RunColumns]]:
-    found: dict[tuple[str, Conditions, str, Metric], list[_RunColumns]] = defaultdict(list)
-    known: dict[str, Metric] = {}
-    for source in sources:
-        manifest, run_id = source.file.manifest() or {}, next(iter(source.run_ids), "")
-        for layout in layouts.within_run(source, baseline, warnings):
-            # A gate's control and guardrail run too seldom to be followed.
-            labels = [
-                label for label in layout.columns if label not in source.settings.get("early_subjects", ())
-            ]
-            if len(labels) < 2:
-                continue
-            subjects = {label: _identify(label, layout.kinds[label], source, manifest) for label in labels}
-            first = next(iter(subjects))
-            conditions = layout.conditions._replace(machine_id=None)
-            for name in dict.fromkeys(each.series for each in subjects.values()):
-                members = {
-                    label: each for label, each in subjects.items() if label == first or each.series == name
-                }
-                if len(members) == 1:
-                    continue
-                for wanted in metrics:
-                    metric = known.setdefault(wanted, pick("metric", wanted, layout.contract.metrics))
-                    for operation in dict.fromkeys(op for label in members for op in layout.columns[label]):
-                        columns = [
-                            _Column(each.build, each.point if each.series == name else None, values)
-                            for label, each in members.items()
-                            if (cell := layout.columns[label].get(operation))
-                            and (values := cell.values(metric))
-                        ]
-                        if len(columns) > 1:
-                            run = _RunColumns(run_id, source.stops_early, columns)
-                            found[name, conditions, operation, metric].append(run)
-    return found
-
-
-class _Identity(NamedTuple):
-    series: str
-    build: SeriesBuild
-    point: SeriesBuild
-
-
-def _identify(label: str, kind: str, source: Samples, manifest: Mapping[str, Any]) -> _Identity:
-    """The releases or revisions of a system make one series. Any other subject has its own."""
-    try:
-        settings, run_id = source.settings, next(iter(source.run_ids), "")
-        if settings.get("purpose") == HISTORY_PURPOSE:
-            entry = settings["builds"][label]
-            build = SeriesBuild(entry["key"], label, tuple(entry["rank"]), entry["description"])
-            return _Identity(settings["series"], build, build)
-        entry = manifest.get("subjects", {}).get(label) or {}
-        arms = (arm for group in source.groups.values() for arm in group.arms if arm.subject == label)
-        version, origin = next((arm.subject_version for arm in arms), None), entry.get("source") or {}
-        facts = [entry.get(key) for key in ("sha256", "home_files", "command")]
-        key = json.dumps([kind, version, origin.get("tree"), *facts] if entry else [label, version])
-        commit = origin.get("revision") and origin["revision"][:_SHORT_ID] + (
-            "+" if origin["modified"] else ""
-        )
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{source.file.path}: its manifest is damaged ({error!r})") from error
-    if not (origin.get("tree") or _RELEASE.fullmatch(label)):
-        name = f"{commit or version or label} ({run_id[:15]})"
-        return _Identity(
-            label, SeriesBuild(key, f"{label} {version or ''}".strip()), SeriesBuild(run_id, name)
-        )
-    build = SeriesBuild(key, commit or label, release_rank(label))
-    return _Identity(kind, build, build)
+                    steps.append(step)
+                    by_run[run_id, metric.name].append(step)
+    for group in by_run.values():  # so that adding a run does not undo an earlier finding
+        for step in _judge(group, "neighbours"):
+            step.series.unsettled += 1
+    for each, _ in series:
+        _add_level_shifts(each, threshold)
+    _judge([span for each, steps in series for span in _unmarked_spans(each, steps)], "ends")
+    for each, _ in series:
+        each.changes.sort(key=lambda change: change.span)
+    if not _has_ruptures() and any(len(each.points) >= 2 * changes.SHORTEST_SEGMENT for each, _ in series):
+        warnings.append("change points were not looked for; that needs `pip install '.[history]'`")
+    return History(sources, [each for each, _ in series], threshold, list(dict.fromkeys(warnings)))
 
 
 def _connected_parts(
-    runs: Sequence[_RunColumns], metric: Metric
-) -> Iterator[tuple[_Column, dict[SeriesBuild, _Placed]]]:
-    """Yield each set of runs that share builds: the column at level 0, and the level of each point."""
-    pending = list(runs)
+    runs: Sequence[RunColumns], metric: Metric
+) -> Iterator[tuple[Column, dict[SeriesBuild, _Placed]]]:
+    """Yield each set of runs that share builds: the column at level 0, and the level of each point.
+
+    Newer runs are used first, as they are for the steps.
+    """
+    pending = list(reversed(runs))
+    first_seen = dict.fromkeys(each.point.key for run in runs for each in run.columns if each.point)
     while pending:
         seed = pending[0].columns[0]
         levels, placed, has_grown = {seed.build.key: 0.0}, dict[str, _Placed](), True
@@ -260,11 +175,12 @@ def _connected_parts(
                         levels.setdefault(each.column.build.key, each.level)
                         if each.column.point:
                             placed.setdefault(each.column.point.key, each)
-        by_point = {each.column.point: each for each in placed.values() if each.column.point}
+        found = (placed[key] for key in first_seen if key in placed)
+        by_point = {each.column.point: each for each in found if each.column.point}
         yield seed, {point: by_point[point] for point in ordered(list(by_point))}
 
 
-def _placed_in(run: _RunColumns, anchor: _Column, level: float, metric: Metric) -> Iterator[_Placed]:
+def _placed_in(run: RunColumns, anchor: Column, level: float, metric: Metric) -> Iterator[_Placed]:
     for column in run.columns:
         if column is anchor:
             yield _Placed(level, run, column, anchor, ())
@@ -273,10 +189,11 @@ def _placed_in(run: _RunColumns, anchor: _Column, level: float, metric: Metric) 
             yield _Placed(level + shift.estimate, run, column, anchor, interval)
 
 
-def _series(series: Series, seed: _Column, placed: Mapping[SeriesBuild, _Placed]) -> Series:
+def _series(series: Series, seed: Column, placed: Mapping[SeriesBuild, _Placed]) -> Series:
     """Fill in the points. The reference is the first of them, unless it is another subject."""
     first = next(iter(placed))
     zero, series.reference = (placed[first].level, first.label) if seed.point else (0, seed.build.label)
+    series.is_reference_a_point = seed.point is not None
     for build, each in placed.items():
         ratio = Ratio.from_logs(each.level - zero, *(bound - zero for bound in each.interval))
         value = median(each.column.values.values())
@@ -290,7 +207,7 @@ def step_limit(threshold: float, metric: Metric, value: float) -> float:
 
 
 def _steps(
-    series: Series, placed: Mapping[SeriesBuild, _Placed], runs: Sequence[_RunColumns], threshold: float
+    series: Series, placed: Mapping[SeriesBuild, _Placed], runs: Sequence[RunColumns], threshold: float
 ) -> Iterator[tuple[str, _Step]]:
     """Compare each point with the one before, and yield that with the run that it comes from.
 
@@ -299,47 +216,69 @@ def _steps(
     metric = series.metric
     by_point = [(run, {each.point.key: each.values for each in run.columns if each.point}) for run in runs]
     for index, ((before, old), (after, new)) in enumerate(pairwise(placed.items()), 1):
-        limit, shift = step_limit(threshold, metric, series.points[index - 1].median), None
+        limit, logs = step_limit(threshold, metric, series.points[index - 1].median), list[float]()
+        shift: AnyShift | None = None
         run, values = next(
             (each for each in reversed(by_point) if each[1].keys() >= {before.key, after.key}),
             (new.run, None),
         )
         if values:
-            shift = paired_shift(values[before.key], values[after.key], metric, run.stops_early)
+            logs = log_ratios(values[before.key], values[after.key], metric)
         elif old.anchor.build.key == new.anchor.build.key:
-            sides = (log_ratios(each.anchor.values, each.column.values, metric) for each in (old, new))
-            shift = statistics.unpaired_shift(*sides)
+            sides = [log_ratios(each.anchor.values, each.column.values, metric) for each in (old, new)]
+            logs = [second - first for first, second in zip(*sides, strict=False)]
+            if logs and not (old.run.stops_early or new.run.stops_early):
+                shift = statistics.unpaired_shift(*sides)
         elif new.anchor.build.key == old.column.build.key:
-            shift = paired_shift(new.anchor.values, new.column.values, metric, run.stops_early)
-        yield run.run_id, _Step(series, index, shift, limit)
+            logs = log_ratios(new.anchor.values, new.column.values, metric)
+        elif old.anchor.build.key == new.column.build.key:
+            run, logs = old.run, log_ratios(old.column.values, old.anchor.values, metric)
+        if logs and not shift:
+            is_sequential = run.stops_early or (not values and old.run.stops_early)
+            shift = SequentialShift(logs) if is_sequential else statistics.paired_shift(logs)
+        yield run.run_id, _Step(series, (index - 1, index), shift, limit, logs)
 
 
-def _judge_steps(steps: Sequence[_Step]) -> None:
-    """Judge the steps of one run together, so that adding a run does not undo an earlier finding."""
+def _judge(steps: Sequence[_Step], found_by: str) -> list[_Step]:
+    """Judge these together, add the changes to their series, and return those that are unsettled."""
     p_values = [step.shift.p_value for step in steps if step.shift]
-    alpha = statistics.false_discovery_level(p_values, FALSE_DISCOVERY_RATE)
-    for series, index, shift, limit in steps:
-        if shift and changes.is_change(shift, limit, alpha):
-            ratio = Ratio.from_logs(shift.estimate, *shift.interval(alpha) or ())
-            before, after = series.points[index - 1 : index + 1]
-            series.changes.append(Change(before.build, after.build, ratio, "neighbours", (index - 1, index)))
-        elif not (shift and changes.is_settled(shift, limit, alpha)):
-            series.unsettled += 1
+    alpha, unsettled = statistics.false_discovery_level(p_values, FALSE_DISCOVERY_RATE), []
+    for step in steps:
+        if step.shift and changes.is_change(step.shift, step.limit, alpha):
+            step.series.changes.append(step.as_change(alpha, found_by))
+        elif not (step.shift and changes.is_settled(step.shift, step.limit, alpha)):
+            unsettled.append(step)
+            is_unanimous = len(step.logs) > 1 and (min(step.logs) > 0 or max(step.logs) < 0)
+            if step.shift and is_unanimous and abs(step.shift.estimate) >= step.limit:
+                step.series.suspected.append(step.as_change(alpha, found_by))
+    return unsettled
 
 
-def _add_level_shifts(series: Series, threshold: float, warnings: list[str]) -> None:
+def _has_ruptures() -> bool:
+    return importlib.util.find_spec("ruptures") is not None
+
+
+def _add_level_shifts(series: Series, threshold: float) -> None:
     points = series.points
-    if len(points) >= 2 * changes.SHORTEST_SEGMENT and importlib.util.find_spec("ruptures") is None:
-        warnings.append("gradual changes were not looked for; that needs `pip install '.[history]'`")
-    elif len(points) >= 2 * changes.SHORTEST_SEGMENT:
-        levels, known = (
-            [math.log(p.ratio.estimate) for p in points],
-            [each.span[1] for each in series.changes],
-        )
-        limit = step_limit(threshold, series.metric, min(point.median for point in points))
-        for before, after, ratio in changes.level_shifts(levels, known, limit):
-            span = before, after
-            series.changes.append(
-                Change(points[before].build, points[after].build, ratio, "change point", span)
-            )
-    series.changes.sort(key=lambda change: change.span)
+    if len(points) < 2 * changes.SHORTEST_SEGMENT or not _has_ruptures():
+        return
+    levels = [math.log(point.ratio.estimate) for point in points]
+    limit = step_limit(threshold, series.metric, min(point.median for point in points))
+    for before, after, ratio in changes.level_shifts(levels, [c.span[1] for c in series.changes], limit):
+        span = before, after
+        series.changes.append(Change(points[before].build, points[after].build, ratio, "change point", span))
+
+
+def _unmarked_spans(series: Series, steps: Sequence[_Step]) -> Iterator[_Step]:
+    """Compare the two ends of each stretch of builds without a change, since small steps add up.
+
+    The steps are summed round by round, which within one run gives the ratio of the ends themselves.
+    """
+    cuts = sorted(change.span[1] for change in series.changes if change.found_by == "neighbours")
+    for start, end in pairwise([0, *cuts, len(series.points)]):
+        inside = steps[start : end - 1]
+        logs = [sum(values) for values in zip(*(step.logs for step in inside), strict=False)]
+        if len(inside) > 1 and logs and not any(start < change.span[1] < end for change in series.changes):
+            is_sequential = any(isinstance(step.shift, SequentialShift) for step in inside)
+            shift = SequentialShift(logs) if is_sequential else statistics.paired_shift(logs)
+            yield _Step(series, (start, end - 1), shift, inside[0].limit, logs)

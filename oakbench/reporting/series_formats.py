@@ -15,6 +15,8 @@ from oakbench.reporting.markup import Block, Heading, Items, Table, as_markdown,
 from oakbench.reporting.series import Change, History, Series
 
 HISTORY_VERSION = 1
+_COMMAND_LANE = "commands"
+_MOST_SUSPECTED = 3
 _MOST_LABELS, _LABEL_COLUMNS = 6, 44
 _LEAST_HEIGHT = math.log(1.25)
 """A chart reaches at least this far above and below 1, so that noise does not look like a change."""
@@ -30,7 +32,9 @@ def title_of(series: Series, history: History) -> str:
     """Name the operation and its scenario, and whatever else tells it from the history's other series."""
     conditions, every = series.conditions, zip(*map(_distinctions, history.series), strict=True)
     others = [own for own, values in zip(_distinctions(series), every, strict=True) if len(set(values)) > 1]
-    is_command = conditions.lane == conditions.scenario
+    is_command = conditions.lane == _COMMAND_LANE
+    if is_command and conditions.scenario != conditions.lane:
+        others.insert(0, conditions.scenario)
     work = "the command" if is_command else f"{series.operation} in {conditions.scenario}"
     return f"{work} ({', '.join(others)})" if others else work
 
@@ -47,9 +51,12 @@ def headline(history: History) -> str:
         sum(len(each.changes) for each in history.series),
         max(history.series, key=_length).points,
     )
-    counted = plural(found, "change") if found else "No change"
+    size = f"of {history.threshold * 100:g}% or more"
     builds = f"{plural(len(longest), 'build')}, from {longest[0].build} to {longest[-1].build}"
-    return f"{counted} of {history.threshold * 100:g}% or more in {builds}"
+    if found:
+        return f"{plural(found, 'change')} {size} in {builds}"
+    is_open = any(each.unsettled or each.suspected for each in history.series)
+    return f"No change {size} {'is shown ' if is_open else ''}in {builds}"
 
 
 def _length(series: Series) -> int:
@@ -63,7 +70,8 @@ def change_table(history: History) -> Table | None:
         [
             f"{change.before} to {change.after}",
             title_of(series, history),
-            conclusion_of(series, change).words(series.metric),
+            conclusion_of(series, change).words(series.metric)
+            + ("" if change.found_by == "neighbours" else ", in steps"),
             str(change.ratio),
         ]
         for series, change in found
@@ -79,7 +87,16 @@ def remarks(history: History) -> Iterator[str]:
             "neither shown nor ruled out. More rounds would settle them."
         )
     elif steps:
-        yield f"Each of the {plural(steps, 'step')} from one build to the next is settled."
+        yield "Every step from one build to the next is settled."
+    suspected = [(series, change) for series in history.series for change in series.suspected]
+    for series, change in sorted(suspected, key=lambda each: -each[1].ratio.size)[:_MOST_SUSPECTED]:
+        words = conclusion_of(series, change).words(series.metric)
+        yield (
+            f"Not shown yet: {title_of(series, history)} seems {words} from {change.before} to "
+            f"{change.after}, at {format_ratio(change.ratio.estimate)}x."
+        )
+    for name in dict.fromkeys(each.reference for each in history.series if not each.is_reference_a_point):
+        yield f"Ratios are to {name}, which is taken to be the same in every run."
 
 
 def _blocks(history: History) -> Iterator[Block]:
@@ -125,6 +142,7 @@ def render_json(history: History) -> Iterator[str]:
                 "unit": series.metric.unit,
                 "reference": series.reference,
                 "unsettled_steps": series.unsettled,
+                "suspected": [_flat(asdict(change)) for change in series.suspected],
                 "points": [_flat(asdict(point)) for point in series.points],
             }
             for series in history.series

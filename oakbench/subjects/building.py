@@ -2,7 +2,6 @@
 
 import contextlib
 import fcntl
-import json
 import logging
 import os
 import re
@@ -22,14 +21,17 @@ from oakbench.environment import find_program, user_umask
 from oakbench.errors import InputError, OakbenchError, RunStoppedError
 from oakbench.execution import run_timed
 from oakbench.execution.messages import describe_ending
-from oakbench.subjects import trees
+from oakbench.subjects import reads, trees
 from oakbench.subjects.cache import BUILDS, cached, digest_of
 from oakbench.subjects.discovery import SubjectCatalog
+from oakbench.subjects.incremental import LastBuild, names_read
 from oakbench.subjects.revisions import WORKING_TREE, Revision, SourceRepository
 
-_FORMAT = 1
+_FORMAT = 2
 """Raise it when the layout of a cached build changes."""
 _TREE, _INSTALLED = "tree", "installed"
+_IDLE, _LAST_BUILD, _LOG = "idle", "files.json", "build.log"
+_SUBMODULE_LISTS = (".gitmodules", ".hgsub")
 _TIMEOUT_S = 6 * 3600
 _LOG_LINES, _LOG_BYTES = 25, 20_000
 _WORK_FOLDERS_KEPT = 4
@@ -163,44 +165,65 @@ class Builder:
 
     def _make(self, revision: Revision, files: Path, recipe: _Recipe, entry: Path) -> None:
         with _work_folder(digest_of(self.source.root, self._recipe_digest(recipe))) as work:
-            tree, idle, listing, log = (work / name for name in (_TREE, "idle", "files.json", "build.log"))
-            remove_tree(tree)  # a build was killed there, and may have left half-written files
-            is_incremental, started = idle.exists(), time.monotonic()
-            if recipe.commands:
-                _log.info(f"building {revision}; the log is {log}")
-            for from_scratch in (False, True) if is_incremental else (True,):
-                if from_scratch:
-                    remove_tree(idle)
-                    idle.mkdir()
-                idle.rename(tree)
-                names = trees.update_tree(
-                    tree, [] if from_scratch else json.loads(listing.read_text()), files
-                )
-                listing.write_text(json.dumps(names))
-                if self.artifact and self.artifact not in names:
-                    trees.remove_path(
-                        tree / self.artifact
-                    )  # or a build that forgot it would measure the last
-                problem = _run_recipe(recipe, work, entry)
-                if not problem and not recipe.kind:
-                    trees.relocate_tree(tree, entry / _TREE, {*names, str(self.artifact)})
-                tree.rename(idle)  # so that no cached build can reach its files by their old path
-                if not problem:
-                    if recipe.commands:
-                        _log.info(f"built {revision.short_id} in {time.monotonic() - started:.0f} s")
-                    return
-                if not from_scratch and recipe.commands:
-                    _log.info(f"that build {problem}; trying once more from a clean folder")
-            raise BuildError(revision, str(problem), log)
+            remove_tree(work / _TREE)  # a build was killed there, and may have left half-written files
+            started, say = time.monotonic(), _log.info if recipe.commands else _log.debug
+            say(f"building {revision}; the log is {work / _LOG}")
+            is_made = False
+            if (work / _IDLE).exists():
+                problem = self._try_build(files, recipe, work, entry, LastBuild.load(work / _LAST_BUILD))
+                if not (is_made := problem is None):
+                    say(f"starting from a clean folder, since {problem}")
+            if not is_made and (problem := self._try_build(files, recipe, work, entry, None)):
+                error = BuildError(revision, problem, work / _LOG)
+                if any((files / name).exists() for name in _SUBMODULE_LISTS):
+                    error.add_note("This source has submodules, whose files a build does not get.")
+                raise error
+            say(f"built {revision.short_id} in {time.monotonic() - started:.0f} s")
+
+    def _try_build(
+        self, files: Path, recipe: _Recipe, work: Path, entry: Path, last: LastBuild | None
+    ) -> str | None:
+        """Build on top of the `last` build, or else in a clean folder. Return what went wrong.
+
+        A kind's commands are trusted to notice every change, and a user's own are checked.
+        """
+        tree, idle, changed = work / _TREE, work / _IDLE, list[str]()
+        if last is None:
+            remove_tree(idle)
+            idle.mkdir()
+        elif command := self.settings.build:
+            changed = trees.changed_files(idle, last.times, files)
+            if reason := last.reason_to_start_afresh(idle, changed, command):
+                return reason
+        idle.rename(tree)
+        names = trees.update_tree(tree, last.times if last else (), files, keep_times=last is None)
+        times = {name: (tree / name).lstat().st_mtime_ns for name in names}
+        if self.artifact and self.artifact not in names:
+            trees.remove_path(tree / self.artifact)  # or a build that forgot it would get the last one
+        reads.mark_unread(tree / name for name in names)
+        problem = _run_recipe(recipe, work, entry, self._needs_program)
+        read = names_read(tree, names, assumed=last is None)
+        if last and problem:
+            problem = f"the incremental build {problem}"
+        elif last and (missed := last.missed_change(changed, read)):
+            problem = f"the incremental build took no notice of the change to {missed}"
+        LastBuild(times, sorted(read.union(last.read if last else ()))).save(work / _LAST_BUILD)
+        if not problem and not recipe.kind:
+            trees.relocate_tree(tree, entry / _TREE, {*names, str(self.artifact)})
+        if problem and self.settings.build:
+            remove_tree(tree)  # it may not have read all that a whole build reads
+        else:
+            tree.rename(idle)  # so that no cached build can reach its files by their old path
+        return problem
 
 
 def _python() -> str:
     return os.path.realpath(sys.executable)
 
 
-def _run_recipe(recipe: _Recipe, work: Path, entry: Path) -> str | None:
+def _run_recipe(recipe: _Recipe, work: Path, entry: Path, must_execute: bool) -> str | None:
     """Run the commands in the user's own environment, and return what went wrong."""
-    tree, log = work / _TREE, work / "build.log"
+    tree, log = work / _TREE, work / _LOG
     env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
     env |= {"PWD": str(tree), "GIT_CEILING_DIRECTORIES": str(work)}
     log.write_bytes(b"")
@@ -219,8 +242,12 @@ def _run_recipe(recipe: _Recipe, work: Path, entry: Path) -> str | None:
             if b"No space left on device" in read_tail(log, _LOG_BYTES):
                 raise RunStoppedError(f"the disk of {work} is full; set OAKBENCH_CACHE to a folder with room")
             return describe_ending(result, _TIMEOUT_S, {})
-    if recipe.program and not ((entry if recipe.kind else work) / recipe.program).is_file():
-        return f"made no {recipe.program.partition('/')[2]}"
+    if recipe.program:
+        program, name = (entry if recipe.kind else work) / recipe.program, recipe.program.partition("/")[2]
+        if not program.is_file():
+            return f"made no {name}"
+        if must_execute and not os.access(program, os.X_OK):
+            return f"left {name} without the permission to execute it"
     return None
 
 

@@ -84,8 +84,8 @@ class SourceRepository:
                 continue
             if top == self.root:
                 return
-            problem = f"it is a subfolder; name the top of the repository, {top}"
-        raise InputError(f"--source: cannot read {self.root}: {problem}")
+            problem = f"it is a subfolder; name the top of the repository with --source {top}"
+        raise InputError(f"cannot read the source in {self.root}: {problem}")
 
     def _query(self, name: str, variables: Mapping[str, str] | None = None, **values: str) -> str:
         with tempfile.TemporaryDirectory(prefix="oakbench-") as home:
@@ -153,6 +153,14 @@ class SourceRepository:
         graph = {ids[0]: tuple(ids[1:]) for ids in lines if ids}
         return graph | {WORKING_TREE: (self.head.id,)} if new == WORKING_TREE else graph
 
+    def merge_base(self, one: Revision, other: Revision) -> Revision | None:
+        """Return their newest common ancestor, unless there is none or it is `other` itself."""
+        graph = self.graph(one.id, other.id)
+        shared = {parent for parents in graph.values() for parent in parents if parent not in graph}
+        return (
+            one if one.id in shared else max(map(self.revision, sorted(shared)), key=self.depth, default=None)
+        )
+
     def line(self, old: Revision, new: Revision) -> list[str]:
         """Return the commits from `old` to `new`, each a parent of the next."""
         if found := line_of_descent(self.graph(old.id, new.id), old.id, new.id):
@@ -199,7 +207,7 @@ class SourceRepository:
                 continue
             if state != _UNTRACKED or not (name == output or _is_compiled(path)):
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(path, copy, follow_symlinks=False)
+                shutil.copy2(path, copy, follow_symlinks=False)  # a generated file may be out of date
 
 
 def _without_command(error: CommandError) -> str:

@@ -36,11 +36,19 @@ def _is_executable(path: Path) -> bool:
     return bool(path.stat().st_mode & stat.S_IXUSR)
 
 
-def update_tree(tree: Path, earlier: Collection[str], source: Path) -> Sequence[str]:
+def changed_files(tree: Path, earlier: Collection[str], source: Path) -> list[str]:
+    """Return the files that `update_tree` would add, replace or delete."""
+    names = file_names(source)
+    deleted = set(earlier).difference(names)
+    return [*sorted(deleted), *(name for name in names if not _is_same(source / name, tree / name))]
+
+
+def update_tree(tree: Path, earlier: Collection[str], source: Path, keep_times: bool = False) -> list[str]:
     """Replace the `earlier` files of `tree` with those of `source`, and return the new names.
 
     A file that is the same keeps its time, and the others get the present time, so that a build tool redoes
-    exactly what has changed. What a build has added stays.
+    exactly what has changed. With `keep_times` they get their times in `source`. What a build has added
+    stays.
     """
     names = file_names(source)
     for name in set(earlier).difference(names):
@@ -57,7 +65,7 @@ def update_tree(tree: Path, earlier: Collection[str], source: Path) -> Sequence[
                 old.mkdir()
         elif not _is_same(new, old):
             remove_path(old)
-            shutil.copy(new, old, follow_symlinks=False)
+            (shutil.copy2 if keep_times else shutil.copy)(new, old, follow_symlinks=False)
     return names
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import oakbench
-from oakbench.agent_workflow.archive import Secrets
+from oakbench.documents.secrets import Secrets
 from tests.agents.commands import SOLVE, archived_work, artifacts, run_script, said
 from tests.agents.isolated import KEY
 from tests.support import ROOT, wrapper, write

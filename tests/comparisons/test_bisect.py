@@ -3,6 +3,7 @@
 import fcntl
 import json
 import random
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -135,6 +136,42 @@ def test_a_branch_that_builds_only_once_merged_is_searched_as_applied_to_the_mai
     project.commit("Main"), git(project.path, "merge", "-q", "--no-edit", "-Xours", "topic")
     before = project.state()
     assert bisect(project, *EXACT).json["culprit"] == culprit and project.state() == before
+
+
+@pytest.mark.slow
+def test_every_metric_is_looked_at_and_a_good_end_on_another_branch_gives_way_to_the_merge_base(project):
+    git(project.path, "checkout", "-qb", "topic")
+    culprit, _ = project.commit("Louder", prints(100)), project.commit("Later")
+    git(project.path, "checkout", "-q", "main"), project.commit("Moved on")
+    ran = bisect(
+        project, "--good", "main", "--bad", "topic", *EXACT, "--metrics", "stderr_bytes,stdout_bytes"
+    )
+    assert (ran.json["culprit"], ran.json["settings"]["good"]) == (culprit, project.start)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "cwd", "is_refused"),
+    [
+        ("./git --version", "project", True),
+        ("{project}/git --version", None, True),
+        ("{project}/git.in --version", None, True),
+        ("sh git.in --version", "project", True),
+        ("sh {project}/git.in --version", None, True),
+        ("env git --version", "project", False),
+    ],
+)
+def test_a_command_that_never_reaches_the_build_is_refused(project, command, cwd, is_refused):
+    culprit = project.commit("Louder", prints(100))
+    subprocess.run(["cp", "git.in", "git"], cwd=project.path, check=True)
+    ran = bisect(
+        project, *EXACT, "--command", command.format(project=project.path), *(["--cwd", cwd] if cwd else [])
+    )
+    assert (ran.code, "write {bin}" in ran.err, culprit in ran.out) == (
+        2 * is_refused,
+        is_refused,
+        not is_refused,
+    )
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Building the revisions of --source, and naming them wherever a subject is accepted."""
 
+import hashlib
 import os
 import shlex
 import subprocess
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from oakbench.catalog import load_catalog
 from oakbench.errors import InputError
-from oakbench.subjects import trees
+from oakbench.subjects import reads, trees
 from oakbench.subjects.building import Builder, BuildError, BuildSettings
 from oakbench.subjects.revisions import WORKING_TREE, SourceRepository
 from tests.comparisons.projects import BUILD, LOUDER, Project, lane_flags
@@ -43,6 +44,7 @@ def test_a_build_is_cached_by_its_files_its_command_and_its_flags(project, monke
 
 def test_a_second_revision_rebuilds_only_what_changed_and_each_keeps_its_own_files(project):
     rules = "%.out: %.in\n\techo $@ >> $(LOG); cp $< $@\ngit: a.out b.out\n\techo cat $(CURDIR)/a.out > git\n"
+    rules += "\tchmod +x git\n"
     for name, text in (("Makefile", rules), ("a.in", "one"), ("b.in", "same")):
         write(project.path / name, text)
     old, log = project.commit("Old"), project.path.with_name("made")
@@ -50,6 +52,64 @@ def test_a_second_revision_rebuilds_only_what_changed_and_each_keeps_its_own_fil
     builds = [build(project, name, f"make LOG={log}") for name in (old, project.commit("New"))]
     assert log.read_text().split() == ["a.out", "b.out", "a.out"]
     assert [subprocess.check_output(["sh", each.program]) for each in builds] == [b"one", b"two"]
+
+
+PROGRAM = {
+    "Makefile": "FLAGS = -DSIZE=1\ngit: a.o b.o\n\tcc -o $@ $^\n%.o: %.c\n\tcc $(FLAGS) -c $<\n",
+    "a.c": '#include "n.h"\nint b(void);\nint main(void) { return SIZE + N + b(); }\n',
+    "b.c": '#include "n.h"\nint b(void) { return N +\n#include "number.txt"\n; }\n',
+    "n.h": "#define N 1\n",
+    "number.txt": "1\n",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_access_times", [True, False])
+@pytest.mark.parametrize(
+    ("edits", "code"),
+    [
+        ({"Makefile": ("=1", "=11")}, 14),
+        ({"n.h": ("1", "11"), "a.c": ("int b", "int  b")}, 24),
+        ({"number.txt": ("1", "11")}, 14),
+    ],
+)
+def test_a_change_that_the_makefile_does_not_track_still_reaches_the_program(
+    project, edits, code, has_access_times, monkeypatch
+):
+    if not has_access_times:
+        monkeypatch.setattr(reads, "records_reads", lambda _: False)
+    for name, text in PROGRAM.items():
+        write(project.path / name, text)
+    old = project.commit("Old")
+    for name, edit in edits.items():
+        write(project.path / name, PROGRAM[name].replace(*edit))
+    programs = [build(project, name, "make").program for name in (old, project.commit("New"))]
+    assert [subprocess.call(each) for each in programs] == [4, code]
+
+
+def test_an_out_of_date_generated_file_does_not_hide_an_edit(project):
+    write(project.path / "Makefile", "git: made\n\tinstall made git\nmade: source\n\tcp source made\n")
+    write(project.path / "source", "old"), project.commit("Old"), build(project, "main", "make")
+    os.utime(write(project.path / "made", "older"), (1, 1))
+    for text in ("edited", "edited again"):
+        write(project.path / "source", text)
+        assert build(project, WORKING_TREE, "make").program.read_text() == text
+    write(project.path / "unrelated", "")
+    assert build(project, WORKING_TREE, "make").program.read_text() == "edited again"
+
+
+def test_a_commit_gets_the_large_files_that_its_repository_holds(project):
+    digest = hashlib.sha256(b"the content").hexdigest()
+    write(project.path / ".git/lfs/objects" / digest[:2] / digest[2:4] / digest, "the content")
+    write(project.path / ".gitattributes", "*.big filter=lfs\n")
+    pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 11\n"
+    (
+        write(project.path / "-a b.big", pointer.format(digest)),
+        write(project.path / "absent.big", pointer.format("0" * 64)),
+    )
+    tree = build(project, project.commit("Large")).tree
+    assert (tree / "-a b.big").read_text() == "the content"
+    assert (tree / "absent.big").read_text() == pointer.format("0" * 64)
 
 
 def test_the_working_tree_has_edits_and_new_files_but_nothing_ignored_or_compiled(

@@ -195,3 +195,19 @@ def test_explain_names_the_function_that_does_the_new_work_and_its_system_call(t
     assert ["parse_one", "walk.c", "new_check", "0", "300"] in [line[:5] for line in lines]
     assert next(line for line in lines if line[1:3] == ["walk.c", "0"])[0] == "new_check"
     assert [int(line[2]) - int(line[1]) for line in lines if line[:1] == ["access"] and "to" in line] == [300]
+
+
+def test_a_secret_that_a_command_prints_is_neither_shown_nor_stored(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "x" * 70 + "hunter2-abcdef")
+    monkeypatch.setenv("DATABASE", "postgres://me:hunter2-ghijk@localhost/db")
+    commands = ["echo", "echo $DEPLOY_TOKEN", "echo $DATABASE $DEPLOY_TOKEN; false"]
+    ran = cli("compare", *commands, "--same-output", "--runs", 1)
+    stored = "".join(path.read_text() for path in tmp_path.glob("results/2*/*.json*"))
+    assert ran.code == 1 and "postgres://" in stored and "--same-output would" not in ran.out
+    assert not any(part in stored + ran.out + ran.err for part in ("hunter2", "xxx"))
+
+
+def test_a_new_results_folder_is_ignored_by_git_wherever_the_commands_run(tmp_path):
+    git(tmp_path, "init", "-q"), (tmp_path / "sub").mkdir()
+    assert cli("compare", "true", "--cwd", "sub", "--runs", 1).code == 0
+    assert "results" not in git(tmp_path, "status", "--short")

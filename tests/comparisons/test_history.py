@@ -57,6 +57,28 @@ def test_runs_are_chained_through_the_builds_that_they_share_and_sorted_by_versi
     assert [point["ratio"] for point in series["points"]] == pytest.approx([1, 1, 2, 2], rel=0.05)
 
 
+def test_small_steps_that_add_up_are_a_change_also_across_runs(tmp_path):
+    levels = [(f"git@2.{n}.0", 1.07**n) for n in range(6)]
+    runs = [made_up_run(tmp_path, 1, dict(levels[:4])), made_up_run(tmp_path, 2, dict(levels[3:]), speed=3)]
+    (change,) = cli("report", *runs, "--threshold", "15%", "--format", "json").json["changes"]
+    assert (change["before"], change["after"]) == ("git@2.0.0", "git@2.5.0")
+    assert change["low"] < 1.07**5 < change["high"] < 1.5
+
+
+def test_a_step_that_was_measured_again_is_drawn_as_it_is_judged(tmp_path):
+    runs = [made_up_run(tmp_path, n, {"git@2.1.0": 1, "git@2.2.0": level}) for n, level in ((1, 1), (2, 2))]
+    found = cli("report", *runs, "--threshold", "10%", "--format", "json").json
+    assert found["series"][0]["points"][1]["ratio"] == pytest.approx(found["changes"][0]["ratio"])
+
+
+def test_a_large_step_with_too_few_rounds_is_named_and_not_called_no_change(tmp_path):
+    runs = [
+        made_up_run(tmp_path, n, {"git": 1, "mine": level}, rounds=3) for n, level in enumerate((1, 1, 5), 1)
+    ]
+    out = cli("report", *runs).out
+    assert "or more is shown" in out and "seems slower" in out and "Ratios are to git" in out
+
+
 def test_runs_that_share_no_build_are_not_compared(tmp_path):
     runs = [made_up_run(tmp_path, n, {f"git@{n}.0": n, f"git@{n}.1": n}) for n in (1, 2, 3)]
     ran = cli("report", *runs, "--format", "json")
@@ -103,6 +125,20 @@ def test_a_history_adds_new_revisions_to_earlier_ones_and_leaves_out_those_that_
     assert [point["build"] for point in ran.json["series"][0]["points"]][2] == "v1.1"
     assert history("v1.1..main")[0].json == ran.json == cli("report", "results", "--format", "json").json
     assert (tmp_path / "results/history.html").exists()
+
+
+@pytest.mark.slow
+def test_other_work_starts_a_series_of_its_own_and_a_name_that_moved_keeps_both_commits(tmp_path):
+    def points(*words):
+        flags = ["--command", "git --version", "--metrics", "stdout_bytes", "--format", "json"]
+        (series,) = cli("history", "--source", project.path, *BUILD, *words, *flags).json["series"]
+        return [point["build"] for point in series["points"]]
+
+    project = Project(tmp_path)
+    git(project.path, "tag", "2.0-dev", project.commit("One")), points(project.start, "2.0-dev")
+    git(project.path, "tag", "-f", "2.0-dev", moved := project.commit("Two"))
+    assert points("2.0-dev") == [project.start[:10], "2.0-dev", moved[:10]]
+    assert points(project.start, moved, "--setup", "true") == [project.start[:10], moved[:10]]
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 
 import httpx
 
-from oakbench.agent_workflow.archive import Secrets
+from oakbench.agent_workflow.archive import secrets_of
 from oakbench.agent_workflow.gateway import calls
 from oakbench.agent_workflow.gateway.calls import ModelCall, ReplyReader, Traffic, error_of
 from oakbench.agent_workflow.gateway.upstream import Upstream, routes_of
@@ -47,7 +47,7 @@ class Gateway:
     def __init__(self, mode: Mode, model: str | None = None, api_has_answered: bool = False) -> None:
         self.routes = routes_of(mode)
         self.upstreams = {name: Upstream(route.url) for name, route in self.routes.items()}
-        self.secrets = Secrets.of(mode)
+        self.secrets = secrets_of(mode)
         self.stopped_by: ApiError | None = None
         self._mode, self._model, self._api_has_answered = mode, model, api_has_answered
         self._calls: list[ModelCall] = []
