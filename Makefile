@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench test test-all setup dev subjects releases agents harbor swebench check
+.PHONY: bench test test-all setup dev subjects releases agents harbor swebench bfcl check
 
 ## The micro profile on the installed subjects. More flags: make bench ARGS="--profile smoke"
 bench: setup
@@ -34,6 +34,10 @@ harbor: setup
 ## The SWE-bench harness, likewise. Otherwise the first instance that needs it installs it.
 swebench: setup
 	@$(BIN)/oakbench subject install swebench
+
+## BFCL's tasks and checkers, likewise.
+bfcl: setup
+	@$(BIN)/oakbench subject install bfcl
 
 check: dev
 	$(BIN)/ruff check .

@@ -46,7 +46,7 @@ class Spending:
         for line in self._path.read_bytes().split(b"\n"):
             try:
                 entry = json.loads(line)
-                self._tries[entry["try"]] = Spend(entry["tokens"], entry["cost_usd"])
+                self._replace(entry["try"], Spend(entry["tokens"], entry["cost_usd"]))
             except (ValueError, KeyError, TypeError):
                 continue  # a kill cut this line short, so the try's previous line is used
 
@@ -54,13 +54,21 @@ class Spending:
         """Forget all tries, and set new caps."""
         self._max_cost_usd, self._max_tokens = max_cost_usd or math.inf, max_tokens or math.inf
         self._tries: dict[str, Spend] = {}
-        self._remark = ""
+        self._remark, self._tokens, self._costs = "", 0, dict[str, float]()
+
+    def _replace(self, name: str, spend: Spend) -> None:
+        self._tokens += spend.tokens - self._tries.get(name, Spend(0, None)).tokens
+        self._tries[name] = spend
+        if spend.cost_usd is None:
+            self._costs.pop(name, None)
+        else:
+            self._costs[name] = spend.cost_usd
 
     def note(self, name: str, spend: Spend) -> None:
         """Record what the try `name` has spent so far, in place of its earlier figure."""
         with self._lock:
             if self._tries.get(name, Spend(0, None)) != spend:
-                self._tries[name] = spend
+                self._replace(name, spend)
                 with self._path.open("a", encoding="utf-8") as file:
                     file.write("\n" + json.dumps({"schema_version": 1, "try": name, **spend._asdict()}))
 
@@ -89,8 +97,7 @@ class Spending:
     @property
     def total(self) -> Spend:
         with self._lock:
-            costs = [each.cost_usd for each in self._tries.values() if each.cost_usd is not None]
-            return Spend(sum(each.tokens for each in self._tries.values()), sum(costs) if costs else None)
+            return Spend(self._tokens, sum(self._costs.values()) if self._costs else None)
 
     @property
     def left_usd(self) -> float | None:
@@ -137,7 +144,10 @@ class AgentAttempt:
 
     @property
     def secrets(self) -> Secrets:
-        return secrets_of(self.variant.build.agent.live) if self.run_context.agent_setup.live else Secrets()
+        setup = self.run_context.agent_setup
+        if setup.chat and self.variant.is_chat:
+            return setup.chat.secrets
+        return secrets_of(self.variant.build.agent.live) if setup.live else Secrets()
 
     def is_stopped(self) -> bool:
         return self.run_context.stopping.is_set() or bool(self.abandoned and self.abandoned.is_set())
@@ -159,17 +169,20 @@ class AgentRunContext:
 
     def conditions(self, variant: AgentVariant) -> Row:
         """Return the row fields that say which agent ran, and under what conditions."""
+        sandboxed = {} if variant.is_chat else {"sandboxed": self.agent_setup.sandbox.bwrap is not None}
         return {
             "agent": variant.agent,
             "agent_version": variant.build.version,
             "model": variant.model,
-            "sandboxed": self.agent_setup.sandbox.bwrap is not None,
+            **sandboxed,
             "contended": self._contended,
             **({"network": self.network(variant)} if self.agent_setup.live else {}),
         }
 
     def network(self, variant: AgentVariant, needed: bool = False) -> str:
         """Return what a live agent can reach: all, model or none."""
+        if variant.is_chat:
+            return "model"
         if self.agent_setup.sandbox.bwrap is None or needed or self.agent_setup.settings.allow_network:
             return "all"
         return "model" if variant.acts and variant.build.agent.live.endpoints else "none"

@@ -16,6 +16,7 @@ from oakbench.documents.files import safe_file_name
 from oakbench.execution.parallel import SharedClock
 from oakbench.pipelines.graph import Node, Pipeline, readable_folders
 from oakbench.pipelines.walk import NodeResult, Visit, Walk, walk
+from oakbench.results.artifacts import VISITS
 from oakbench.rows import INFRA_ERROR
 from oakbench.runner.outcome import SUMMED, Outcome
 
@@ -75,7 +76,7 @@ class PipelineSolver:
         outcome, folder = visit_outcome(visit), self._context.attempt.folder
         metrics = (*SUMMED, *(running.AGENT_METRICS if visit.node.type == "agent" else ()))
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "visits.jsonl").open("a", encoding="utf-8") as file:
+        with (folder / VISITS).open("a", encoding="utf-8") as file:
             file.write(
                 json.dumps({"schema_version": 1, "operation": outcome.name, **outcome.fields(metrics)}) + "\n"
             )

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING
 from oakbench.agent_workflow.attempts import AgentAttempt, Spend
 from oakbench.agent_workflow.gateway.calls import MAX_SESSION_WAIT_S, Traffic
 from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox
-from oakbench.agent_workflow.session import SHIM_METRICS, STREAM, AgentInput, AgentSession, run_session
+from oakbench.agent_workflow.session import SHIM_METRICS, AgentInput, AgentSession, run_session
 from oakbench.agent_workflow.setup import AgentVariant
 from oakbench.documents import untrusted
 from oakbench.errors import LaunchError, RunStoppedError
 from oakbench.execution.limits import LimitEnforcer
+from oakbench.results.artifacts import STREAM
 from oakbench.rows import API_ERROR, INFRA_ERROR, SCRIPTED, UNSOLVED, Row
 from oakbench.rows.metrics import TOKEN_FIELDS, token_cost, total_tokens
 from oakbench.runner.outcome import Outcome
@@ -96,10 +97,8 @@ def run_agent(name: str, attempt: AgentAttempt, sandbox: Sandbox, agent_input: A
     error = _final_error(session, agent_input.model)
     api_message = session.secrets.mask_text(error.message) if error else ""
     gave_up_waiting = result.timed_out or (session.traffic and not outcome.extra["completed"])
-    if error and agent_input.live and error.cause in _REMEDIES:
-        raise RunStoppedError(
-            f"the API failed for {attempt.variant.agent}: {api_message}; {_REMEDIES[error.cause]}"
-        )
+    if agent_input.live:
+        stop_if_fatal(error, api_message, str(attempt.variant.agent))
     if error and error.cause == Cause.CONTEXT_FULL and _has_worked(session):
         outcome.extra["context_full"], outcome.detail = True, f"the agent filled its context: {api_message}"
         solver_result.cut = TIMEOUT if result.timed_out else None
@@ -123,6 +122,12 @@ def run_agent(name: str, attempt: AgentAttempt, sandbox: Sandbox, agent_input: A
         solver_result.miscount = f"against the scripted server, {'; '.join(faults)}" if faults else None
     add_to_trial(attempt.row_fields, outcome.extra)
     return solver_result
+
+
+def stop_if_fatal(error: ApiError | None, masked_message: str, solver: str) -> None:
+    """Raise RunStoppedError for an error that would fail every trial."""
+    if error and error.cause in _REMEDIES:
+        raise RunStoppedError(f"the API failed for {solver}: {masked_message}; {_REMEDIES[error.cause]}")
 
 
 def solve_within_limits(

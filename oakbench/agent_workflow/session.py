@@ -25,6 +25,7 @@ from oakbench.documents.secrets import Secrets
 from oakbench.environment import base_env
 from oakbench.execution import TimedResult
 from oakbench.execution.long_running import run_watched
+from oakbench.results.artifacts import PROMPT, SOLUTION, STDERR, STREAM, TRAJECTORY
 from oakbench.rows import SCRIPTED
 from oakbench.stream_adapters.accounting import RunFigures
 from oakbench.stream_adapters.atif import write_trajectory
@@ -48,7 +49,7 @@ code=$?
 [ $code = 0 ] || report failure {name} "{by_model}" $code
 exit $code
 """
-STREAM, STDERR, PROMPT, CALLS = "stream.jsonl", "stderr.txt", "prompt.md", "calls.jsonl"
+CALLS = "calls.jsonl"
 _REDIRECT_STDIN = ("/bin/sh", "-c", 'exec <"$0" && exec "$@"')
 _STDERR_TAIL_BYTES = 2000
 
@@ -182,7 +183,7 @@ def run_session(
             cleanup.callback(remove_tree, scratch)
         cleanup.callback(_archive, build, agent_input, transcript, records, folder, secrets)
         if gateway:
-            cleanup.callback(_archive_calls, gateway, folder, secrets)
+            cleanup.callback(lambda: archive_calls(gateway.traffic(), folder, secrets))
         with contextlib.ExitStack() as stack:
             shim, forwarded = stack.enter_context(_prepare_bin_folder(bin_folder, build, agent_input)), None
             if model_server := server or gateway:
@@ -267,9 +268,9 @@ def _command(
     return command
 
 
-def _archive_calls(gateway: "Gateway", folder: Path, secrets: Secrets) -> None:
+def archive_calls(traffic: Traffic, folder: Path, secrets: Secrets) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    lines = "".join(json.dumps(call.record()) + "\n" for call in gateway.traffic().calls)
+    lines = "".join(json.dumps(call.record()) + "\n" for call in traffic.calls)
     (folder / CALLS).write_bytes(secrets.mask(lines.encode()))
 
 
@@ -283,12 +284,14 @@ def _archive(
 ) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / PROMPT).write_bytes(agent_input.prompt.encode(errors="replace"))
+    if build.agent.is_scripted(agent_input.live) and not build.adapter:
+        (folder / SOLUTION).write_bytes("\n".join(agent_input.script.commands).encode(errors="replace"))
     for name in (STREAM, STDERR):
         archive.copy_file(records / name, folder / name, secrets)
     for log in transcript.log_files() if transcript else ():
         archive.copy_file(log, folder / "home" / log.relative_to(agent_input.home), secrets)
     if build.adapter and (records / STREAM).exists():
-        draft, agent = records / "trajectory.json", build.agent
+        draft, agent = records / TRAJECTORY, build.agent
         write_trajectory(
             build.adapter,
             records / STREAM,

@@ -8,14 +8,14 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import oakbench
 from oakbench.agent_workflow.command import program_of, user_variables
 from oakbench.agent_workflow.prompts import LEVELS
 from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox, files_needed_by, open_sandbox, python_files
 from oakbench.catalog import Catalog
-from oakbench.catalog.agents import Agent, Prices
+from oakbench.catalog.agents import OPENAI, Agent, Prices
 from oakbench.catalog.selection import changed_programs
 from oakbench.documents import placeholders
 from oakbench.documents.files import sha256_of
@@ -31,9 +31,12 @@ from oakbench.stream_adapters.transcript import adapter_class
 from oakbench.subjects.checkout import CommandError
 from oakbench.subjects.discovery import Build, probe_version
 
+if TYPE_CHECKING:
+    from oakbench.agent_workflow.chat_client import ChatClient
+
 DEFAULT_RETRIES = 2
 DEFAULT_MAX_TOKENS = 10_000_000
-_LIVE_FLAGS = ("--model", "--max-cost-usd", "--max-tokens", "--allow-network")
+_LIVE_FLAGS = ("--model", "--max-cost-usd", "--max-tokens", "--allow-network", "--base-url")
 _VERSION = re.compile(r"\d+(\.\d+)+[\w.+-]*")
 
 
@@ -47,6 +50,7 @@ class AgentSettings:
     live: bool | None = field(default=None, metadata=FIXED)
     model: tuple[str, ...] | None = field(default=None, metadata=FIXED)
     """Each item is `AGENT=MODEL`, or only `MODEL` if the run has one agent."""
+    base_url: str | None = None
     max_cost_usd: float | None = None
     max_tokens: int | None = None
     allow_network: bool | None = field(default=None, metadata=FIXED)
@@ -94,6 +98,7 @@ class AgentVariant:
     solver: str | None = None
     acts: bool = True
     """Whether an agent runs. It is false for a task's own solution, and a pipeline with no agent node."""
+    is_chat: bool = False
 
     @property
     def agent(self) -> str | None:
@@ -117,6 +122,7 @@ class AgentSetup:
     timeout_s: float
     pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     """The pipelines that the run's steps or solvers name."""
+    chat: "ChatClient | None" = None
 
     @property
     def live(self) -> bool:
@@ -148,15 +154,24 @@ class AgentSetup:
         for name, build in self.builds.items():
             mode = build.agent.live
             given = {key for key in mode.keys if user_variables(mode).get(key, "").strip()}
-            if mode.keys and not given:
+            if mode.keys and not (given or mode.base_url):
                 raise InputError(f"--live: {name} needs {' or '.join(mode.keys)} in the environment")
-            if mode.keys and not self.settings.allow_network and given <= set(mode.keys_without_endpoint):
+            if (
+                given
+                and not (self.settings.allow_network or mode.base_url)
+                and given <= set(mode.keys_without_endpoint)
+            ):
                 raise build.agent.place.error(
                     f"no entry of [endpoints] has the key {min(given)}, so the agent could not reach its "
                     "model; add one, or pass --allow-network to give the agent the key and the network"
                 )
             with Gateway(mode):
                 pass
+
+    @property
+    def store_names(self) -> set[str]:
+        """The names of the files and folders in which version control systems keep their data."""
+        return {name for kind in self.catalog.kinds.values() for name in kind.metadata}
 
     def programs(self, subject: Build) -> dict[str, str | None]:
         """Return each kind's program on the subject's PATH, or None where there is none."""
@@ -234,7 +249,17 @@ def _chosen_agents(settings: AgentSettings, catalog: Catalog) -> dict[str, Agent
         raise InputError("--live spends money, so it needs --agents")
     clis = [name for name, agent in known.items() if agent.supports_scripted_model]
     names = clis if settings.agents is None else settings.agents
-    return {name: pick("agent", name, known) for name in names}
+    return {name: _with_base_url(pick("agent", name, known), settings.base_url) for name in names}
+
+
+def _with_base_url(agent: Agent, base_url: str | None) -> Agent:
+    if not base_url or agent.is_scripted(True) or not (agent.live.endpoints or agent.live.keys):
+        return agent
+    endpoints = tuple(each for each in agent.live.endpoints if each.name == OPENAI)
+    if not endpoints:
+        variable = " or ".join(each.url_variable for each in agent.live.endpoints) or "its own setting"
+        raise InputError(f"--base-url is for OpenAI's API, which {agent.name} does not use; set {variable}")
+    return replace(agent, live=replace(agent.live, base_url=base_url))
 
 
 def _chosen_models(settings: AgentSettings, agents: Mapping[str, Agent]) -> Iterator[tuple[str, str | None]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.attempts import AgentAttempt, AgentRunContext
+from oakbench.agent_workflow.changes import StartingFiles
 from oakbench.agent_workflow.goal import GoalOracle
 from oakbench.agent_workflow.pipeline_solver import PipelineSolver
 from oakbench.agent_workflow.prompts import compatibility_note, prompt_for, reference_commands
@@ -23,6 +24,7 @@ from oakbench.execution.limits import LimitEnforcer, Limits, enforcing
 from oakbench.execution.long_running import monitored
 from oakbench.pipelines import load_pipeline
 from oakbench.pipelines.graph import Pipeline
+from oakbench.results import artifacts
 from oakbench.rows import Row
 from oakbench.runner.outcome import Outcome
 from oakbench.runner.plan import Round, variant_name
@@ -197,12 +199,14 @@ def _run_within_limits(
         with monitored(enforcer):
             return run_agent(step.name, attempt, sandbox, agent_input)
 
+    start = StartingFiles(agent_input.work, attempt.run_context.agent_setup.store_names)
     with enforcing(Limits(), agent_input.work.parent) as enforcer:
         try:
             return solve_within_limits(solve, enforcer, attempt, step.name), enforcer.exceeded
         finally:
             if not enforcer.deleted_files:
                 archive.pack_tree(agent_input.work, attempt.folder / archive.WORK, attempt.secrets)
+                start.write_diff(attempt.folder / artifacts.DIFF, agent_input.work, attempt.secrets)
 
 
 def _run_pipeline(

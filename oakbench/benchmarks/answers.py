@@ -1,63 +1,82 @@
-"""Grades files of answers that were produced outside oakbench."""
+"""Reads files of answers that were produced outside oakbench."""
 
 import math
+import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from oakbench.benchmarks.base import Benchmark
-from oakbench.benchmarks.scores import grade_safely
 from oakbench.benchmarks.sources.files import read_table
 from oakbench.benchmarks.sources.records import Record, id_of, key_of, normalise_field_name, read_records
-from oakbench.benchmarks.task import Task, Trajectory, as_text, garbage_collection_paused
+from oakbench.benchmarks.task import as_text, garbage_collection_paused
+from oakbench.documents.data_folders import absolute
 from oakbench.errors import InputError, suggestion
 
-_VERSION = 1
 _FIELDS = ("task_id", "output")
-_PREDICTION_FIELDS = ("instance_id", "model_patch")  # SWE-bench's names for the same two fields
+_OTHER_NAMES = (("task_id", "completion"), ("instance_id", "model_patch"), ("id", "result"))
+"""The names of the same two fields in the files of HumanEval, SWE-bench and BFCL."""
+_COST_FIELDS = ("costusd", "cost")
 _MAX_IDS_FOR_SUGGESTION = 5000  # the search for a similar id is slow
 
 
-def grade_files(
-    benchmark: Benchmark, selected: Sequence[tuple[str, Task]], paths: Sequence[Path]
-) -> dict[str, Any]:
-    """Return the summary that `benchmark grade` prints.
+class Answer(NamedTuple):
+    """One sample of a solver's output for a task."""
 
-    `total` counts the tasks that have a score, unanswered ones included, and `score` is their mean.
+    output: str | None
+    cost_usd: float | None = None
+
+
+Answers = dict[str, list[Answer]]
+"""A solver's samples, by task id."""
+
+
+@garbage_collection_paused()
+def read_solvers(arguments: Sequence[str], ids: Collection[str]) -> dict[str, Answers]:
+    """Read each `NAME=FILE` or `FILE`, and return the answers by solver.
+
+    Files of one name are joined. So are files with no name, if no task is in two of them.
     """
-    tasks = [task for _, task in selected]
-    if all(task.env and not task.env.takes_output for task in tasks):
-        raise InputError(
-            f"{benchmark.name} grades a solver's work, and no output; use `oakbench benchmark run`"
-        )
-    all_tasks = (*benchmark.train, *benchmark.dev, *benchmark.test)
-    with garbage_collection_paused():
-        outputs = _read_answers(paths, {task.task_id for task in all_tasks})
-        answered = [Trajectory(task, outputs.get(task.task_id)) for task in tasks]
-    graded = grade_safely(benchmark, answered)
-    scores = [each.metrics[benchmark.primary_metric] for each in graded if each.error is None]
-    return {
-        "schema_version": _VERSION,
-        "benchmark": benchmark.name,
-        "revision": str(benchmark.metadata["revision"]),
-        "splits": list(dict.fromkeys(split for split, _ in selected)),
-        "metric": benchmark.primary_metric,
-        "passed": sum(score == 1 for score in scores),
-        "total": len(scores),
-        "score": math.fsum(scores) / len(scores) if scores else None,
-        "missing": sum(outputs.get(task.task_id) is None for task in tasks),
-        "unselected": len(outputs.keys() - {task.task_id for task in tasks}),
-        "null": len(graded) - len(scores),
-        "null_reasons": {each.task_id: each.error for each in graded if each.error is not None},
-        "zero_reasons": {each.task_id: each.zero_reason for each in graded if each.zero_reason},
-    }
+    given = list(dict.fromkeys(map(_name_and_path, arguments)))
+    files = {path: _read_file(path, ids) for _, path in given}
+    unnamed = [path for name, path in given if name is None]
+    are_parts = len({task for path in unnamed for task in files[path]}) == sum(len(files[p]) for p in unnamed)
+    stems = Counter([*{name for name, _ in given}, *(_stem(path) for path in unnamed)])
+    names = {path: _stem(path) if stems[_stem(path)] == 1 else _relative(path) for path in unnamed}
+    solvers: dict[str, Answers] = {}
+    for name, path in given:
+        own = solvers.setdefault(name or names[unnamed[0] if are_parts else path], {})
+        for task_id, samples in files[path].items():
+            own[task_id] = own[task_id] + samples if task_id in own else samples
+    return solvers
 
 
-def _read_answers(paths: Sequence[Path], ids: Collection[str]) -> dict[str, str | None]:
-    outputs: dict[str, str | None] = {}
-    places: dict[str, tuple[Path, int]] = {}
-    for record in (record for path in paths for record in _records(path)):
-        written, output = (record.fields[key_of(record, name)] for name in _field_names(record))
+def _name_and_path(argument: str) -> tuple[str | None, Path]:
+    name, equals, file = argument.partition("=")
+    if not equals or os.path.exists(absolute(argument)):
+        return None, absolute(argument)
+    if not (name.strip() and file):
+        raise InputError(f"--answers {argument!r} is neither a file nor NAME=FILE")
+    return name.strip(), absolute(file)
+
+
+def _stem(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def _relative(path: Path) -> str:
+    return str(path.relative_to(here) if path.is_relative_to(here := Path.cwd()) else path)
+
+
+def _read_file(path: Path, ids: Collection[str]) -> Answers:
+    answers: Answers = {}
+    spelling, keys, cost_key = None, list[str](), None
+    for record in _records(path):
+        if spelling != (spelling := tuple(record.fields)):
+            keys = [key_of(record, name) for name in _field_names(record)]
+            own = {normalise_field_name(key): key for key in spelling}
+            cost_key = next((own[name] for name in _COST_FIELDS if name in own), None)
+        written, output = (record.fields[key] for key in keys)
         task_id = written if isinstance(written, str) and written in ids else id_of(record, written)
         if task_id not in ids and task_id.removesuffix(".0").isdecimal():
             task_id = task_id.removesuffix(".0")  # a spreadsheet may save the id 7 as 7.0
@@ -65,19 +84,27 @@ def _read_answers(paths: Sequence[Path], ids: Collection[str]) -> dict[str, str 
             near = suggestion(task_id, ids) if len(ids) <= _MAX_IDS_FOR_SUGGESTION else ""
             hint = near if "did you mean" in near else f"(ids look like {min(ids)!r})"
             raise record.error(f"unknown task_id {task_id!r} {hint}")
-        if task_id in places:
-            path, line = places[task_id]
-            first = f"on line {line}" if path == record.path else f"at {path}:{line}"
-            raise record.error(f"duplicate task_id {task_id!r} (first {first}); keep one")
-        places[task_id], outputs[task_id] = (record.path, record.line), as_text(output)
-    return outputs
+        cost = None if cost_key is None else _cost(record, cost_key)
+        answers.setdefault(task_id, []).append(Answer(as_text(output), cost))
+    return answers
+
+
+def _cost(record: Record, key: str) -> float | None:
+    value = record.fields[key]
+    if value is None or not (text := str(value).strip().removeprefix("$")):
+        return None
+    try:
+        if 0 <= (cost := float(text)) < math.inf:
+            return cost
+    except ValueError:
+        pass
+    raise record.error(f"{key} must be a number of US dollars such as 0.02, or empty; found {text[:40]!r}")
 
 
 def _field_names(record: Record) -> tuple[str, str]:
-    if "task_id" in record.fields:
-        return _FIELDS
     names = set(map(normalise_field_name, record.fields))
-    return _PREDICTION_FIELDS if "instanceid" in names and "taskid" not in names else _FIELDS
+    fitting = (pair for pair in (_FIELDS, *_OTHER_NAMES) if names.issuperset(map(normalise_field_name, pair)))
+    return next(fitting, _OTHER_NAMES[1] if "instanceid" in names and "taskid" not in names else _FIELDS)
 
 
 def _records(path: Path) -> Iterator[Record]:

@@ -18,13 +18,15 @@ from typing import Any, TypeVar
 
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.attempts import AgentAttempt
+from oakbench.agent_workflow.changes import StartingFiles
+from oakbench.agent_workflow.conversation import Conversation, Ending
 from oakbench.agent_workflow.pipeline_solver import PipelineSolver
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult, solve_within_limits
 from oakbench.agent_workflow.sandbox.port_forward import listen_in
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandbox, TaskSandboxError
 from oakbench.agent_workflow.solver_context import SolverContext
 from oakbench.agent_workflow.solvers import NOP, REFERENCE, Solver
-from oakbench.benchmarks import Task, grading
+from oakbench.benchmarks import Task, Trajectory, grading
 from oakbench.benchmarks.environment import Environment, Simulator, Solution
 from oakbench.benchmarks.grading import Submission
 from oakbench.benchmarks.tampering import VerifierTraces
@@ -33,6 +35,7 @@ from oakbench.benchmarks.verification import open_task_sandbox
 from oakbench.documents import untrusted
 from oakbench.errors import InputError, LaunchError
 from oakbench.execution.limits import enforcing, unmet_limits
+from oakbench.results import artifacts
 from oakbench.rows import INFRA_ERROR, SCRIPTED
 from oakbench.runner.outcome import Outcome
 from oakbench.subjects.discovery import Build
@@ -87,14 +90,14 @@ class TaskAttempt:
                 if self._can_archive_work:
                     archive.pack_tree(task_sandbox.root, attempt.folder / archive.WORK, attempt.secrets)
         except (TaskSandboxError, LaunchError, InputError) as error:
-            failure = Outcome(TASK_ROW, detail=str(error), extra={"artifacts": attempt.name})
-            return grading.graded_outcome(SolverResult(failure, INFRA_ERROR), None)
+            return _infra_error(error, attempt)
         result.outcome.name, result.outcome.compatibility_note = TASK_ROW, first_failed_probe
         verdict = None
         if result.cut in (None, TIMEOUT):
             submission = replace(submission, timeout=result.cut and result.outcome.detail)
             attempt.folder.mkdir(parents=True, exist_ok=True)
             submission.store(attempt.folder, attempt.secrets)
+            grading.store_expected(task_set.benchmark, self._task, attempt.folder)
             verdict = grading.grade(
                 task_set.benchmark,
                 self._task,
@@ -110,8 +113,11 @@ class TaskAttempt:
     def _solve_within_limits(
         self, context: SolverContext, solutions: Sequence[Solution]
     ) -> tuple[SolverResult, Submission]:
-        if not self._solver.solution and self._solver.agent != NOP:
+        if not (self._solver.solution or self._solver.chat_model) and self._solver.agent != NOP:
             context.start_repository()
+        sandbox, attempt = context.task_sandbox, self._attempt
+        sandbox.sandbox.around(sandbox.work)  # this makes the mount points, which are not the solver's work
+        start = StartingFiles(sandbox.root, self._task_set.agent_setup.store_names)
         with enforcing(self._env.limits, context.task_sandbox.scratch) as enforcer:
             limited = replace(context, task_sandbox=replace(context.task_sandbox, enforcer=enforcer))
             try:
@@ -120,6 +126,9 @@ class TaskAttempt:
                 )
             finally:
                 self._can_archive_work = not enforcer.deleted_files
+        if self._can_archive_work:
+            given = {sandbox.host_path(place) for solution in solutions for place in solution.files}
+            start.write_diff(attempt.folder / artifacts.DIFF, sandbox.work, attempt.secrets, given)
         if enforcer.exceeded:
             return result, Submission(None, exceeded=enforcer.exceeded)
         return result, Submission(
@@ -127,8 +136,14 @@ class TaskAttempt:
         )
 
     def _solve(self, context: SolverContext, solutions: Sequence[Solution]) -> SolverResult:
-        env, solver, agent_setup = self._env, self._solver, self._task_set.agent_setup
-        timeout_s = agent_setup.settings.agent_timeout or env.timeout_s or agent_setup.timeout_s
+        env, solver = self._env, self._solver
+        if solver.chat_model:
+            result, ending = _chat(self._task_set, self._task, self._attempt)
+            _use_final_message(
+                (ending.output or "").encode(errors="replace"), context.task_sandbox, env.answer_file
+            )
+            return result
+        timeout_s = _time_limit(self._task_set, env)
         prompt = self._task.question
         if env.answer_file:
             prompt += f"\n\nWrite your final answer, and nothing else, to the file {env.answer_file}."
@@ -147,6 +162,41 @@ class TaskAttempt:
         if result.final_message and not solver.solution:
             _use_final_message(result.final_message, context.task_sandbox, env.answer_file)
         return result
+
+
+def _time_limit(task_set: TaskSet, env: Environment) -> float:
+    return task_set.agent_setup.settings.agent_timeout or env.timeout_s or task_set.agent_setup.timeout_s
+
+
+def _chat(task_set: TaskSet, task: Task, attempt: AgentAttempt) -> tuple[SolverResult, Ending]:
+    from oakbench.agent_workflow.chat import ChatSession  # only a live run loads the HTTP client
+
+    def conversation() -> Conversation:
+        try:
+            return (yield from task_set.benchmark.converse(task))
+        except Exception as error:  # it may be a subclass's, or call a simulator
+            raise TaskSandboxError(f"the task's side of the conversation raised {error!r}") from error
+
+    return ChatSession(attempt, _time_limit(task_set, environment_of(task))).run(TASK_ROW, conversation())
+
+
+def ask_without_sandbox(task_set: TaskSet, task: Task, attempt: AgentAttempt) -> Outcome:
+    """Try a task with the solver `chat`, if no verifier has to run."""
+    try:
+        result, ending = _chat(task_set, task, attempt)
+    except TaskSandboxError as error:
+        return _infra_error(error, attempt)
+    if result.cut not in (None, TIMEOUT):
+        return grading.graded_outcome(result, None)
+    Submission(*ending, timeout=result.cut and result.outcome.detail).store(attempt.folder, attempt.secrets)
+    grading.store_expected(task_set.benchmark, task, attempt.folder)
+    trajectory = Trajectory(task, ending.output, state=ending.state)
+    return grading.graded_outcome(result, grading.grade_output(task_set.benchmark, trajectory))
+
+
+def _infra_error(error: Exception, attempt: AgentAttempt) -> Outcome:
+    failure = Outcome(TASK_ROW, detail=str(error), extra={"artifacts": attempt.name})
+    return grading.graded_outcome(SolverResult(failure, INFRA_ERROR), None)
 
 
 def _use_final_message(message: bytes, task_sandbox: TaskSandbox, answer_file: str | None) -> None:

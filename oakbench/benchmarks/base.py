@@ -14,6 +14,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from oakbench.agent_workflow.conversation import Conversation
+from oakbench.benchmarks.conversations import usual_conversation
 from oakbench.benchmarks.environment import BrokenVerifierError
 from oakbench.benchmarks.graders import exact
 from oakbench.benchmarks.task import (
@@ -58,6 +60,8 @@ class Benchmark(ABC):
     """The paths that hold its ground truth."""
     tool_folders: tuple[str, ...] = ()
     """Folders of programs that `grade` puts on its verifiers' PATH."""
+    installs_its_tasks: bool = False
+    """If true, commands that go through every benchmark do not load it."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -113,6 +117,18 @@ class Benchmark(ABC):
         """Return an output that must score 1, or None if there is none. The default is the ground truth."""
         is_exact = type(self).grade is Benchmark.grade and not (task.env and task.env.verifier)
         return exact.reference({}, task.ground_truth) if is_exact else as_text(task.ground_truth)
+
+    def converse(self, task: Task) -> Conversation:
+        """Hold the task's side of a conversation with the solver `chat`."""
+        return usual_conversation(task)
+
+    def needs_conversation(self, task: Task) -> bool:
+        """Return whether the question alone is too little to solve the task, so that agents must skip it."""
+        return False
+
+    def category_of(self, task: Task) -> str | None:
+        """Return the part of the benchmark that the task belongs to, if scores are also given by part."""
+        return None
 
     def _matches(self, truth: Any, output: str | None) -> bool:
         return exact.matches({}, truth, output)

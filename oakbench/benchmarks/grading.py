@@ -11,13 +11,17 @@ from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandbox
 from oakbench.benchmarks import Benchmark, Task, Trajectory
+from oakbench.benchmarks.causes import ExplainedReward, cause_in, explained, missing_program, wrong_answer
 from oakbench.benchmarks.environment import BrokenVerifierError, ForcedZero, Reward, Verifier
 from oakbench.benchmarks.scores import grade_safely, score_of
 from oakbench.benchmarks.tampering import VerifierTraces
+from oakbench.benchmarks.task import as_text
 from oakbench.benchmarks.verification import Suspicion, run_verifier, second_try, with_reward
 from oakbench.documents import untrusted
+from oakbench.documents.files import read_tail
 from oakbench.documents.secrets import Secrets
 from oakbench.errors import InputError
+from oakbench.results import artifacts
 from oakbench.runner.outcome import Outcome
 
 SCORE_METRICS = ("score", "checks_passed", "checks_total")
@@ -26,7 +30,8 @@ VERIFIER_ERROR = "verifier_error"
 Grade = Reward | str
 """A reward, or the reason why the score is null."""
 
-_FILE, _VERSION = "submission.json", 1
+_FILE, _VERSION = artifacts.SUBMISSION, 1
+_SEARCHED_BYTES = 200_000
 _SECOND_TRY, _TAMPERING_CHECK = "second-try", "tampering-check"
 
 
@@ -74,11 +79,23 @@ def grade(
         try:
             reward = _verify(task_sandbox, task.env.verifier, reference, stored, folder, secrets)
         except BrokenVerifierError as error:
-            return secrets.mask_text(str(error))
+            cause = _cause(stored, folder) or ""
+            is_new = missing_program(cause) and not missing_program(str(error))
+            return secrets.mask_text(f"{error}; {cause}" if is_new else str(error))
         if isinstance(reward, ForcedZero):
             return ForcedZero(secrets.mask_text(reward.reason))
         trajectory = replace(with_reward(trajectory, benchmark.primary_metric, reward), verified=True)
+        trajectory = replace(trajectory, cause=_cause(stored, folder) if reward.score < 1 else None)
     return grade_output(benchmark, trajectory)
+
+
+def _cause(stored: Path, folder: Path) -> str | None:
+    """Look for the cause of a failure in the archived output, which is masked."""
+    files = folder / artifacts.VERIFIER_STDOUT, folder / artifacts.VERIFIER_STDERR, stored / artifacts.STDERR
+    *verifier, solver = (
+        read_tail(path, _SEARCHED_BYTES).decode(errors="replace") if path.exists() else "" for path in files
+    )
+    return cause_in(verifier, solver)
 
 
 def _verify(
@@ -121,7 +138,27 @@ def grade_output(benchmark: Benchmark, trajectory: Trajectory) -> Grade:
 
 
 def grade_of(benchmark: Benchmark, graded: Trajectory) -> Grade:
-    return score_of(benchmark, graded) or str(graded.error)
+    if (reward := score_of(benchmark, graded)) is None:
+        return str(graded.error)
+    if reward.score == 1:
+        return reward
+    cause, env = graded.zero_reason or graded.cause, graded.task.env
+    if not cause and not (env and (env.simulator or not env.takes_output)):
+        is_compared = not (env and env.verifier)
+        cause = wrong_answer(graded.output, expected_output(benchmark, graded.task) if is_compared else None)
+    return explained(reward, cause)
+
+
+def expected_output(benchmark: Benchmark, task: Task) -> str | None:
+    """Return what is shown beside a solver's answer: a right output, or else the ground truth."""
+    if task.env and (task.env.reference or not task.env.answer_file):
+        return as_text(task.ground_truth) if task.env.takes_output else None
+    return benchmark.reference_output(task) or (None if task.env else as_text(task.ground_truth))
+
+
+def store_expected(benchmark: Benchmark, task: Task, folder: Path) -> None:
+    if (expected := expected_output(benchmark, task)) is not None:
+        (folder / artifacts.EXPECTED).write_bytes(expected.encode(errors="replace"))
 
 
 def graded_outcome(solver_result: SolverResult, verdict: Grade | None) -> Outcome:
@@ -140,6 +177,7 @@ def graded_outcome(solver_result: SolverResult, verdict: Grade | None) -> Outcom
         if solver_result.cut:
             outcome.detail = f"{verdict.reason}; {outcome.detail}"
         return solver_result.judged(False, verdict.reason)
-    return solver_result.judged(
-        verdict.score == 1, f"it scored {verdict.score:g}, with {verdict.passed} of {verdict.total}"
-    )
+    fault = f"it scored {verdict.score:g}, with {verdict.passed} of {verdict.total}"
+    if isinstance(verdict, ExplainedReward):
+        fault += f": {verdict.cause}"
+    return solver_result.judged(verdict.score == 1, fault)

@@ -10,6 +10,7 @@ from typing import Protocol
 from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox, open_sandbox, python_files
 from oakbench.agent_workflow.sandbox.task_sandbox import Host, TaskSandboxError
 from oakbench.benchmarks import Trajectory
+from oakbench.benchmarks.causes import ExplainedReward, explained
 from oakbench.benchmarks.environment import BrokenVerifierError, Environment, ForcedZero, Reward
 from oakbench.benchmarks.reference_check import ReferenceCheck
 from oakbench.benchmarks.tampering import VerifierTraces
@@ -57,7 +58,8 @@ def verify_output(
     except (TaskSandboxError, BrokenVerifierError) as error:
         return trajectory.with_error(str(error))
     zero_reason = reward.reason if isinstance(reward, ForcedZero) else None
-    return replace(with_reward(trajectory, metric, reward), zero_reason=zero_reason)
+    cause = reward.cause if isinstance(reward, ExplainedReward) else None
+    return replace(with_reward(trajectory, metric, reward), zero_reason=zero_reason, cause=cause)
 
 
 def _grade_output(verify: _Verify, output: str, reference: str | None) -> Reward:
@@ -75,7 +77,7 @@ def _grade_output(verify: _Verify, output: str, reference: str | None) -> Reward
 
 def _reward(verify: _Verify, output: str, reference: VerifierTraces | None) -> Reward:
     with verify(output) as run:
-        return _settle(run.reward(reference), verify, output, reference)
+        return explained(_settle(run.reward(reference), verify, output, reference), run.cause)
 
 
 def _settle(reward: Reward, verify: _Verify, output: str, reference: VerifierTraces | None) -> Reward:
@@ -100,7 +102,7 @@ def _compare_with_reference(verify: _Verify, output: str, reference: str) -> Rew
         if passed and (run.traces.is_empty or output == reference):
             return passed
         if (check := ReferenceCheck.of_output(partial(verify, reference))).passed:
-            return _settle(run.reward(check.traces), verify, output, check.traces)
+            return explained(_settle(run.reward(check.traces), verify, output, check.traces), run.cause)
         if passed and not run.traces.unconfirmed:
             return passed
     check = check or ReferenceCheck.of_output(partial(verify, reference))
@@ -130,4 +132,4 @@ def _run_on_output(
 
 @cache
 def _sandbox() -> Sandbox:
-    return open_sandbox([Path(__file__).parents[1]]).reading(python_files())
+    return open_sandbox([Path(__file__).parents[1]], is_optional=False).reading(python_files())

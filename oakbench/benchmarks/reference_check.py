@@ -7,6 +7,7 @@ from typing import Self
 
 from oakbench.agent_workflow.running import SolverResult
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandboxError
+from oakbench.benchmarks.causes import missing_program
 from oakbench.benchmarks.environment import BrokenVerifierError
 from oakbench.benchmarks.grading import VERIFIER_ERROR, graded_outcome
 from oakbench.benchmarks.tampering import VerifierTraces
@@ -38,11 +39,11 @@ class ReferenceCheck:
         """Check a reference output, which `verify` gives to the task's verifier."""
         try:
             with verify() as run:
-                score = run.reward(None).score
+                score, cause = run.reward(None).score, run.cause
         except (TaskSandboxError, BrokenVerifierError) as error:
             return cls(False, f"it cannot judge the reference output ({error})")
         if score != 1:
-            return cls(False, f"the reference output scores {score:g} here")
+            return cls(False, f"the reference output scores {score:g} here" + (f": {cause}" if cause else ""))
         return cls(True, traces=run.traces)
 
     def require_passed(self) -> None:
@@ -56,6 +57,9 @@ class ReferenceCheck:
             return replace(outcome, extra=outcome.extra | {"reference_passed": self.passed})
         failed = self.trial.extra if self.trial else {}
         kept = {"reference_passed": False} | {key: failed[key] for key in failed.keys() & {"artifacts"}}
+        if program := missing_program(self.detail or ""):
+            reason = f"not_installed: it needs {program} (--tools DIR): {self.detail}"
+            return Outcome(TASK_ROW, "skipped", reason, extra=kept)
         if failed.get("outcome") == VERIFIER_ERROR:
             broken = SolverResult(Outcome(TASK_ROW, detail=self.detail, extra=kept), VERIFIER_ERROR)
             return graded_outcome(broken, None)

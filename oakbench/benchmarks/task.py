@@ -102,6 +102,8 @@ class Trajectory:
     """The task's verifier has run on the solver's work, and `metrics` holds its reward."""
     zero_reason: str | None = None
     """Why the harness gave 0 whatever the tests would say, as for a patch that does not apply."""
+    cause: str | None = None
+    """What the grader found wrong, in one line."""
 
     def __post_init__(self) -> None:
         for name, value in self.metrics.items():
@@ -117,7 +119,14 @@ class Trajectory:
     def with_metrics(self, metrics: Mapping[str, float]) -> "Trajectory":
         merged = {**self.metrics, **metrics}
         return Trajectory(
-            self.task, self.output, merged, self.error, self.state, self.verified, self.zero_reason
+            self.task,
+            self.output,
+            merged,
+            self.error,
+            self.state,
+            self.verified,
+            self.zero_reason,
+            self.cause,
         )
 
     def with_error(self, reason: str) -> "Trajectory":

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from oakbench.agent_workflow import solvers
 from oakbench.agent_workflow.sandbox.task_sandbox import Host
-from oakbench.agent_workflow.setup import AgentSetup
-from oakbench.agent_workflow.solvers import PARTIAL, REFERENCE, Solver, SolverSettings, set_up_solvers
+from oakbench.agent_workflow.setup import AgentSetup, AgentVariant
+from oakbench.agent_workflow.solvers import NOP, PARTIAL, REFERENCE, Solver, SolverSettings, set_up_solvers
 from oakbench.benchmarks.base import Benchmark
 from oakbench.benchmarks.environment import Environment, Solution, solution_that_answers
 from oakbench.benchmarks.registry import load_benchmark
@@ -21,6 +21,7 @@ from oakbench.benchmarks.verification import why_skipped
 from oakbench.catalog import Catalog
 from oakbench.documents.files import sha256_of
 from oakbench.errors import InputError, unknown
+from oakbench.rows import SCRIPTED
 from oakbench.runner.setup import FIXED
 from oakbench.scenarios.lanes import Profile
 
@@ -38,6 +39,7 @@ class TaskSettings(SolverSettings):
     tasks: tuple[str, ...] | None = None
     play: tuple[str, ...] | None = field(default=None, metadata=FIXED)
     """The solutions that the scripted model plays at an agent's visits. The last one repeats."""
+    k: tuple[int, ...] | None = None
 
 
 class SelectedTask(NamedTuple):
@@ -59,6 +61,22 @@ class TaskSet:
     def why_not(self, env: Environment) -> str | None:
         """Return why this machine must skip a task, or None if it can run it."""
         return why_skipped(self.host, env, sandboxed=self.agent_setup.sandbox.bwrap is not None)
+
+    def why_not_by(self, variant: AgentVariant, task: Task) -> str | None:
+        """Return why this kind of solver cannot try the task, or None if it can."""
+        env = environment_of(task)
+        if variant.is_chat and (
+            env.setup or not (env.answer_file or env.simulator) or (env.simulator and env.verifier)
+        ):
+            return "needs_agent: the task is work on files, which a chat cannot do"
+        if (
+            variant.acts
+            and variant.model != SCRIPTED
+            and variant.agent != NOP
+            and self.benchmark.needs_conversation(task)
+        ):
+            return "needs_chat: the task is a conversation with tools, which only --solver chat can hold"
+        return None
 
     def provenance(self) -> dict[str, Any]:
         """Describe the benchmark. The digest shows a resumed run or a driver if tasks or grading changed."""
@@ -138,7 +156,7 @@ def load_task_set(
         scenario_name(benchmark.name, task.task_id): SelectedTask(split, task)
         for split, task in select_tasks(benchmark, settings.split, settings.tasks)
     }
-    chosen = solvers.read_solvers(settings.solver or (REFERENCE,), catalog, data)
+    chosen = solvers.read_solvers(settings.solver or (REFERENCE,), catalog, data, settings.model or ())
     known = {REFERENCE, *(name for each in tasks.values() for name in environment_of(each.task).partials)}
     played = tuple(name.removeprefix(PARTIAL) for name in settings.play or (REFERENCE,))
     if missing := {*played, *(solver.solution for solver in chosen.values() if solver.solution)} - known:
@@ -147,7 +165,10 @@ def load_task_set(
         raise InputError("--play is for the scripted model; drop it, or --live")
     host = Host(settings.tools or (), bool(settings.host_stands_in))
     host.check()
-    agent_setup, agents = set_up_solvers(chosen, settings, catalog, profile, probe)
+    runs_programs = any(each.task.env for each in tasks.values()) or not all(
+        s.chat_model for s in chosen.values()
+    )
+    agent_setup, agents = set_up_solvers(chosen, settings, catalog, profile, probe and runs_programs)
     agent_setup = replace(agent_setup, sandbox=agent_setup.sandbox.hiding(ground_truth_paths(benchmark)))
     return TaskSet(benchmark, tasks, chosen, agents, played, host, agent_setup)
 

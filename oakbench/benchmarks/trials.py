@@ -16,7 +16,7 @@ from oakbench.agent_workflow.setup import AgentVariant
 from oakbench.agent_workflow.solvers import reference_variant
 from oakbench.agent_workflow.trials import SolverTrials
 from oakbench.benchmarks import Trajectory
-from oakbench.benchmarks.attempt import TaskAttempt
+from oakbench.benchmarks.attempt import TaskAttempt, ask_without_sandbox
 from oakbench.benchmarks.grading import SCORE_METRICS, grade_output, graded_outcome
 from oakbench.benchmarks.reference_check import ReferenceCheck
 from oakbench.benchmarks.tampering import VerifierTraces
@@ -76,15 +76,27 @@ class TaskTrials(SolverTrials):
         stood_in = list(environment_of(task).installs) if task_set.host.stands_in else []
         return {
             **subject_fields(self.selection.builds[subject], self.selection.catalog),
-            **task_fields(benchmark.name, revision_of(benchmark), task.task_id, split, stood_in),
+            **task_fields(
+                benchmark.name,
+                revision_of(benchmark),
+                task.task_id,
+                split,
+                stood_in,
+                benchmark.category_of(task),
+            ),
             **self.run_context.fields(self.variants[scenario]),
         }
 
     def run_trial(self, round_: Round, subject: str, new_folders: NewFolders) -> Steps:
         yield None  # the whole trial is one step
         name, variant = self.base_names[round_.scenario], self.variants[round_.scenario]
-        env = environment_of(self.task_set.tasks[name].task)
-        if reason := self.skip_reason(round_.scenario, subject) or self.task_set.why_not(env):
+        task = self.task_set.tasks[name].task
+        needs_subject = task.env or not variant.is_chat
+        if reason := (
+            (needs_subject and self.skip_reason(round_.scenario, subject))
+            or self.task_set.why_not_by(variant, task)
+            or self.task_set.why_not(environment_of(task))
+        ):
             return [Outcome(TASK_ROW, "skipped", reason)]
         check = self.check_reference(name, round_.track, subject, new_folders)
         outcome = check.unless_failed(
@@ -122,6 +134,8 @@ class TaskTrials(SolverTrials):
         task, build = self.task_set.tasks[name].task, self.selection.builds[subject]
 
         def try_once(attempt: AgentAttempt) -> Outcome:
+            if variant.is_chat and not environment_of(task).verifier:
+                return ask_without_sandbox(self.task_set, task, attempt)
             with new_folders(sys.maxsize) as folders:
                 return TaskAttempt(self.task_set, task, attempt, build, round_.track).run(
                     folders.root, reference
@@ -148,7 +162,12 @@ def set_up_task_trials(options: Options, catalog: Catalog, probe: bool = True) -
 
 
 def task_fields(
-    benchmark: str, revision: str | None, task_id: str, split: str | None, host_stood_in: Sequence[str]
+    benchmark: str,
+    revision: str | None,
+    task_id: str,
+    split: str | None,
+    host_stood_in: Sequence[str],
+    category: str | None = None,
 ) -> Row:
     """Return the fields that every row of a task has."""
     return {
@@ -160,6 +179,7 @@ def task_fields(
         "split": split,
         "host_stood_in": host_stood_in,
         "reference_passed": None,
+        **({"category": category} if category else {}),
     }
 
 

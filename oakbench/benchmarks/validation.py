@@ -15,6 +15,7 @@ from oakbench.benchmarks.task import SOURCE, Task, Trajectory
 from oakbench.benchmarks.task_set import ALL, environment_of, select_tasks
 from oakbench.documents.data_folders import DataFolders
 from oakbench.errors import InputError
+from oakbench.results.artifacts import trial_name
 from oakbench.rows import Row
 
 _MOST_FAULTS_SHOWN = 10
@@ -25,6 +26,8 @@ class TaskValidation(NamedTuple):
     solver: str
     fault: str | None = None
     skip_reason: str | None = None
+    trial: str | None = None
+    """The name by which `show` knows it, if anything was kept of it."""
 
 
 def solvers_for(tasks: Iterable[Task]) -> tuple[str, ...]:
@@ -49,12 +52,13 @@ def validate_rows(rows: Iterable[Row]) -> Iterator[TaskValidation]:
     for row in rows:
         task_id, solver, why = row["task_id"], row["solver"], row["skip_reason"] or row["detail"]
         cannot_run = str(row["skip_reason"]).startswith(("needs_container", "not_"))
+        trial = trial_name(row) if "artifacts" in row else None
         if row["score"] is not None:
-            yield TaskValidation(task_id, solver, _fault(solver, row["score"]))
+            yield TaskValidation(task_id, solver, _fault(solver, row["score"]), trial=trial)
         elif solver == REFERENCE and cannot_run:
-            yield TaskValidation(task_id, solver, skip_reason=why)
+            yield TaskValidation(task_id, solver, skip_reason=why, trial=trial)
         elif solver == REFERENCE or (row["status"] != "skipped" and row["reference_passed"] is not False):
-            yield TaskValidation(task_id, solver, why)
+            yield TaskValidation(task_id, solver, why, trial=trial)
 
 
 def _fault(solver: str, score: float) -> str | None:
@@ -75,6 +79,8 @@ def lint_benchmarks(folders: DataFolders) -> Iterator[str]:
 
 
 def _lint_benchmark(benchmark: Benchmark) -> Iterator[str]:
+    if benchmark.installs_its_tasks:
+        return
     tasks = [task for _, task in select_tasks(benchmark, ALL)]
     smoke = benchmark.metadata["smoke_task"]
     if smoke not in {task.task_id for task in benchmark.test or benchmark.dev or benchmark.train}:

@@ -15,6 +15,7 @@ from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox
 from oakbench.agent_workflow.sandbox.task_sandbox import FinishedCommand, Host, TaskSandbox, TaskSandboxError
 from oakbench.benchmarks import Trajectory
+from oakbench.benchmarks.causes import cause_in
 from oakbench.benchmarks.environment import (
     LOGS,
     TESTS,
@@ -40,6 +41,7 @@ from oakbench.documents.secrets import Secrets
 from oakbench.environment import find_program
 from oakbench.errors import LaunchError, RunStoppedError
 from oakbench.execution.limits import enforcing
+from oakbench.results import artifacts
 
 _ARCHIVED_LOGS = "verifier"
 _MOST_LOGS, _LARGEST_LOG_BYTES = 100, 20_000_000
@@ -88,6 +90,10 @@ class VerifierRun:
             suspicion.claimed, suspicion.planted = reward, planted_files(self.traces, reference)
             return suspicion
         return reward
+
+    @property
+    def cause(self) -> str | None:
+        return cause_in([self.finished.output, self.ran.output(self.ran.stderr)])
 
     def _tampering(self, reference: VerifierTraces | None, score: float | None) -> ForcedZero | None:
         names = {*self.traces.locked, *(self.traces.mode_changed or ())}
@@ -156,8 +162,8 @@ def second_try(verify_again: Callable[[], Reward]) -> Reward:
 
 
 def _archive_run(run: VerifierRun, folder: Path, secrets: Secrets) -> None:
-    archive.copy_file(run.ran.stdout, folder / "verifier-stdout.txt", secrets)
-    archive.copy_file(run.ran.stderr, folder / "verifier-stderr.txt", secrets)
+    archive.copy_file(run.ran.stdout, folder / artifacts.VERIFIER_STDOUT, secrets)
+    archive.copy_file(run.ran.stderr, folder / artifacts.VERIFIER_STDERR, secrets)
     replace(run.traces, logs=list(map(secrets.mask_text, run.traces.logs))).store(folder)
     logs, kept = run.finished.logs, folder / _ARCHIVED_LOGS
     kept.mkdir(exist_ok=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from oakbench.documents import placeholders
 from oakbench.documents.data_folders import DataFolders, absolute
+from oakbench.documents.formats import MAX_BYTES, read_text
 from oakbench.documents.loading import Place
 from oakbench.documents.placeholders import MACHINE_PATHS, Command
 from oakbench.errors import unknown
@@ -15,6 +16,8 @@ from oakbench.subjects import absolute_program
 Prices = Mapping[str, float]
 """US dollars for a million tokens, by row field."""
 
+OPENAI = "openai"
+"""The endpoint that the solver `chat` asks, and whose address --base-url replaces."""
 _FILE = "config/agents.toml"
 _REFERENCE = "reference"
 _PLACEHOLDERS = (*MACHINE_PATHS, "prompt", "prompt_file", "model", "model_id", _REFERENCE)
@@ -48,6 +51,7 @@ class Mode:
     defaults: Mapping[str, str]
     endpoints: tuple[Endpoint, ...]
     """The endpoints whose key or address variable the entry names."""
+    base_url: str | None = None
 
     @property
     def keys_without_endpoint(self) -> list[str]:
@@ -91,6 +95,10 @@ def load_agents(folders: DataFolders, packages: Collection[str]) -> dict[str, Ag
     entries = folders.entries(_FILE, "agents", "agents")
     endpoints = [_endpoint(name, e) for name, (e, _) in folders.entries(_FILE, "agents", "endpoints").items()]
     return {name: _agent(name, entry, place, packages, endpoints) for name, (entry, place) in entries.items()}
+
+
+def load_endpoint(folders: DataFolders, name: str) -> Endpoint:
+    return _endpoint(name, folders.entries(_FILE, "agents", "endpoints")[name][0])
 
 
 def load_prices(folders: DataFolders) -> dict[str, Prices]:
@@ -144,6 +152,12 @@ def _agent(
     return agent
 
 
+def _home_text(given: str | Mapping[str, str], place: Place) -> str:
+    if isinstance(given, str):
+        return given
+    return placeholders.literal(read_text(absolute(given["file"], place.path.parent), MAX_BYTES))
+
+
 def _mode(
     entry: Mapping[str, Any],
     key: str,
@@ -173,7 +187,7 @@ def _mode(
         },
         home_files={
             placeholders.relative_path(path, at.at("home_files"), "HOME"): placeholders.check(
-                text, names, at.at("home_files", path)
+                _home_text(text, at), names, at.at("home_files", path)
             )
             for layer, at, names in layers
             for path, text in layer.get("home_files", {}).items()

@@ -1,16 +1,18 @@
 """The flags of the commands that run agents or solve tasks."""
 
 import argparse
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 from oakbench.cli import options
 
 _MAX_JOBS = 256
 _PASSED_AS_GIVEN = (
     *("agents", "instruction_levels", "agent_timeout", "jobs", "retries", "no_sandbox"),
-    *("live", "allow_network", "max_cost_usd", "max_tokens"),
+    *("live", "allow_network", "max_cost_usd", "max_tokens", "base_url"),
 )
 
 
@@ -32,6 +34,42 @@ def _integer_between(least: int, most: int) -> Callable[[str], int]:
         return int(digits)
 
     return parse
+
+
+def _base_url(text: str) -> str:
+    """The manifest stores it, so it may hold no secret."""
+    url = text.strip().rstrip("/").removesuffix("/chat/completions")
+    try:
+        parts = urlsplit(url)
+        is_usable = (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+        )
+    except ValueError:
+        is_usable = False
+    if not is_usable or "@" in parts.netloc or parts.query or parts.fragment:
+        raise argparse.ArgumentTypeError(
+            "it must be an address such as http://localhost:8000/v1, with no login or query; "
+            "put a key in OPENAI_API_KEY"
+        )
+    return url
+
+
+def _temperature(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 100:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 100, such as 0.7")
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the solver chat").add_argument
+    add("--temperature", metavar="T", type=_temperature, help="default: the server's")
+    add(
+        "--max-output-tokens",
+        metavar="N",
+        type=_integer_between(1, 10**9),
+        help="the longest reply (default: the server's limit)",
+    )
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -76,6 +114,12 @@ def add(parser: argparse.ArgumentParser) -> None:
         type=options.names,
         action="extend",
         help="the model to use with --live, for all agents or for one",
+    )
+    add(
+        "--base-url",
+        metavar="URL",
+        type=_base_url,
+        help="an OpenAI-compatible endpoint for --live, such as http://localhost:8000/v1",
     )
     add(
         "--max-cost-usd",

@@ -25,6 +25,7 @@ _NOT_FOR_VALIDATION = (
     "instruction_levels",
     "live",
     "model",
+    "base_url",
     "max_cost_usd",
     "max_tokens",
 )
@@ -34,6 +35,8 @@ _PIPELINE_AGENT = "codex"
 
 
 def configure_benchmark(parser: argparse.ArgumentParser) -> None:
+    from oakbench.cli.grade import configure_grade, execute_grade
+
     actions = {
         "run": (configure_run, execute_run),
         "validate": (configure_validate, execute_validate),
@@ -96,8 +99,8 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         type=options.names,
         action="extend",
-        help="what tries the tasks: reference (default), nop, partial:NAME, an agent or pipeline:NAME; the "
-        "first is the baseline",
+        help="what tries the tasks: reference (default), nop, partial:NAME, chat, an agent or pipeline:NAME; "
+        "the first is the baseline",
     )
     parser.add_argument(
         "--play",
@@ -106,6 +109,8 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
         help="the solutions that the scripted model carries out, one each time that an agent runs, with the "
         "last one repeated (default: reference)",
     )
+    options.add_k(parser)
+    agent_options.add_sampling(parser)
 
 
 def _add_run_flags(parser: argparse.ArgumentParser) -> None:
@@ -120,7 +125,10 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
 def execute_run(args: argparse.Namespace) -> int:
     """Solve a benchmark's tasks in the sandbox, store a row and a file for each trial, and print a report."""
     solvers = args.solver and tuple(dict.fromkeys(map(absolute_solver, args.solver)))
-    run = start_or_resume(args, benchmark_settings(args) | {"solver": solvers, "play": args.play})
+    if args.k and not args.resume and max(args.k) > (args.runs or 1):
+        raise InputError(f"--k {max(args.k)} needs as many trials of each task; add --runs {max(args.k)}")
+    own = {name: getattr(args, name) for name in ("play", "k", "temperature", "max_output_tokens")}
+    run = start_or_resume(args, benchmark_settings(args) | {"solver": solvers, **own})
     return report_run(run) if run else Exit.OK
 
 
@@ -159,26 +167,28 @@ def configure_validate(parser: argparse.ArgumentParser) -> None:
 def execute_validate(args: argparse.Namespace) -> int:
     """Check that each task's reference solution passes, and that doing nothing and partial solutions fail."""
     from oakbench.benchmarks import validation
+    from oakbench.results.artifacts import show_command
     from oakbench.results.reader import RowsFile
 
     options.reject_flags(args, _NOT_FOR_VALIDATION, "validation, which runs no agent")
     benchmark, selected = chosen_tasks(args)
-    tasks = [task for _, task in selected]
+    tasks, run_dir = [task for _, task in selected], None
     if not any(task.env for task in tasks):
         if args.dry_run:
             show(printable(f"{benchmark.name}: {plural(len(tasks), 'task')} would be graded, with no trial"))
             return Exit.OK
         checks = list(validation.validate_outputs(benchmark, tasks))
     elif ran := start_or_resume(args, benchmark_settings(args) | {"solver": validation.solvers_for(tasks)}):
-        checks = list(validation.validate_rows(RowsFile(ran.store.rows_path)))
+        checks, run_dir = list(validation.validate_rows(RowsFile(ran.store.rows_path))), ran.store.run_dir
         inform(f"rows: {ran.store.rows_path}")
     else:
         return Exit.OK
     for check in checks:
+        see = f"; see `{show_command(run_dir, check.trial)}`" if run_dir and check.trial else ""
         if check.fault:
-            show(printable(f"{check.task_id}: {check.solver}: {check.fault}"))
+            show(printable(f"{check.task_id}: {check.solver}: {check.fault}{see}"))
         elif check.skip_reason:
-            show(printable(f"{check.task_id}: skipped: {check.skip_reason}"))
+            show(printable(f"{check.task_id}: skipped: {check.skip_reason}{see}"))
     faulty = {check.task_id for check in checks if check.fault}
     skipped = {check.task_id for check in checks if check.skip_reason} - faulty
     valid = len(tasks) - len(faulty) - len(skipped)
@@ -237,40 +247,6 @@ def execute_regrade(args: argparse.Namespace) -> int:
     return show_report(rows)
 
 
-def configure_grade(parser: argparse.ArgumentParser) -> None:
-    add_task_flags(parser)
-    parser.add_argument(
-        "--answers",
-        metavar="FILE",
-        type=nonempty,
-        required=True,
-        action="append",
-        help="a JSON Lines file with a task_id and an output on each line, or SWE-bench predictions; may be "
-        "repeated",
-    )
-    agent_options.add_tools(parser)
-
-
-def execute_grade(args: argparse.Namespace) -> int:
-    """Grade files of answers, and print the score as JSON."""
-    from oakbench.agent_workflow.sandbox.task_sandbox import Host
-    from oakbench.benchmarks.answers import grade_files
-    from oakbench.documents.data_folders import absolute
-
-    benchmark, selected = chosen_tasks(args)
-    benchmark.tool_folders = tuple(str(absolute(folder)) for folder in args.tools or ())
-    Host(benchmark.tool_folders).check()
-    result = grade_files(benchmark, selected, list(dict.fromkeys(map(absolute, args.answers))))
-    show(json.dumps(result))
-    if result["unselected"]:
-        inform(f"note: left out {plural(result['unselected'], 'answer')} to tasks beyond --split and --tasks")
-    if result["zero_reasons"]:
-        inform(f"note: zero_reasons says why {plural(len(result['zero_reasons']), 'answer')} scored 0")
-    if result["null"]:
-        inform(f"{plural(result['null'], 'task')} could not be scored; see null_reasons")
-    return Exit.FINDING if result["null"] else Exit.OK
-
-
 def configure_list(parser: argparse.ArgumentParser) -> None:
     options.add_data_folder(parser)
 
@@ -292,7 +268,9 @@ def execute_list(args: argparse.Namespace) -> int:
 
 
 def _list_cells(benchmark: "Benchmark") -> tuple[object, ...]:
-    counts = [f"{len(tasks):,}" for tasks in (benchmark.train, benchmark.dev, benchmark.test)]
+    counts = ["-", "-", "on demand"]
+    if not benchmark.installs_its_tasks:
+        counts = [f"{len(tasks):,}" for tasks in (benchmark.train, benchmark.dev, benchmark.test)]
     metadata = benchmark.metadata
     needs = [_joined(metadata[key]) for key in ("dependencies", "services")]
     dataset = metadata["dataset"]["name"] if "dataset" in metadata else "-"
@@ -362,10 +340,12 @@ def _matrix_jobs(
     empty.
     """
     from oakbench.agent_workflow.solvers import read_solvers
-    from oakbench.benchmarks.task_set import by_split
+    from oakbench.benchmarks.task_set import ALL, by_split
 
-    splits = {task.task_id: split for split, tasks in by_split(benchmark).items() for task in tasks}
     task = benchmark.metadata["smoke_task"]
+    splits = {task: ALL}
+    if not benchmark.installs_its_tasks:
+        splits = {each.task_id: split for split, tasks in by_split(benchmark).items() for each in tasks}
     if task not in splits:
         raise InputError(f"{benchmark.name}: its smoke_task {task!r} is none of its tasks")
     for name in benchmark.metadata["solvers"]:

@@ -26,6 +26,7 @@ _PARTS = {
     "dispatch": ("cluster", "dispatch"),
     "plan": ("cluster", "long_plan"),
     "trials": ("tasks", "trials"),
+    "evaluations": ("evaluations", "evaluations"),
 }
 """The module of oakbench.calibration and the function that measure each part."""
 _GROUPS = {"quick": ("clock", "memory", "speed"), "gate": ("replays", "gates"), "all": tuple(_PARTS)}

@@ -25,6 +25,7 @@ _COMMANDS = {
     "harbor": ("harbor", "run a benchmark in real Harbor, or import Harbor's results"),
     "ci-matrix": ("benchmark", "print a GitHub Actions matrix of benchmarks and solvers"),
     "report": ("results", "report on one stored run or several, as a table, Markdown, JSON or HTML"),
+    "show": ("show", "list the trials of a stored run, or print what happened in one"),
     "export": ("results", "convert a stored run for a spreadsheet or another benchmark tool"),
     "replay": ("results", "print a shell script that repeats one trial"),
     "fixture": ("results", "write or edit a trial's generated files (used by replay scripts)"),

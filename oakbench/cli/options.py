@@ -169,6 +169,15 @@ def add_rows(parser: argparse.ArgumentParser, name: str = "rows") -> None:
     )
 
 
+def add_k(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--k",
+        metavar="A,B",
+        type=lambda text: tuple(map(positive, names(text))),
+        help="the numbers of tries for pass@k and pass^k (default: 1, 5, 10, 100 and all that there are)",
+    )
+
+
 def add_metrics(parser: argparse.ArgumentParser, help_text: str) -> None:
     parser.add_argument("--metrics", "--metric", metavar="A,B", type=names, help=help_text)
 

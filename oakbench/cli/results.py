@@ -41,6 +41,7 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
     options.add_metrics(
         parser, "the metrics to show; the first is the main one (default: time and the lane's usual metrics)"
     )
+    options.add_k(parser)
     add(
         "--threshold",
         metavar="SHARE",
@@ -67,7 +68,7 @@ def execute_report(args: argparse.Namespace) -> int:
         or all(s.settings.get("purpose") == HISTORY_PURPOSE for s in sources)
     ):
         return _report_series(args, sources, outputs)
-    report = build_report(sources, args.baseline, args.metrics, args.subject)
+    report = build_report(sources, args.baseline, args.metrics, args.subject, args.k)
     for format_name, path in outputs.items():
         write_output(FORMATS[format_name](report), path)
     if outputs != {"table": None}:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import shutil
 import tempfile
 import time
@@ -12,7 +11,6 @@ from pathlib import Path
 
 from oakbench.command_trials import OPERATION, TRACK, CommandTrials
 from oakbench.errors import InputError
-from oakbench.execution.machine import existing_ancestor
 from oakbench.reporting.comparison import Conclusion, Measure, compare_so_far
 from oakbench.results import reader
 from oakbench.rows.metrics import TIME
@@ -96,7 +94,7 @@ def command_run(setup: Setup[CommandTrials], results: Path, latest: bool) -> Ite
     """
     folders = {Path(command.cwd).resolve() for command in setup.trials.commands.values()}
     is_in_the_way = any(map(results.resolve().is_relative_to, folders))
-    _require_usable(results)
+    reader.require_usable(results)
     if not is_in_the_way:
         _make_ignored_folder(results)
     meanwhile = Path(tempfile.mkdtemp(prefix="oakbench-")) if is_in_the_way else results
@@ -108,13 +106,6 @@ def command_run(setup: Setup[CommandTrials], results: Path, latest: bool) -> Ite
     finally:
         if is_in_the_way:
             _move_run(run.store.run_dir, results, latest)
-
-
-def _require_usable(results: Path) -> None:
-    folder = existing_ancestor(results)
-    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"{results}: cannot write results there; choose another --results")
-    reader.require_own_latest(results)
 
 
 def _make_ignored_folder(results: Path) -> None:

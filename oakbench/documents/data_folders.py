@@ -20,7 +20,7 @@ NAMES_FILE = "names.toml"
 
 _TABLES = ("metrics.toml", "subjects.toml", "packages.toml", "agents.toml")
 _CONFIG_FILES = (*_TABLES, "command_semantics.json", NAMES_FILE)
-_CONFIG_ENTRIES = ("lanes", "subject_kinds", *_CONFIG_FILES)
+_CONFIG_ENTRIES = ("agents", "lanes", "subject_kinds", *_CONFIG_FILES)
 _YAML = (".yaml", ".yml")
 _SUFFIXES_BY_FOLDER = {"config/lanes": _YAML, "config/subject_kinds": (".json",), "scenarios": _YAML}
 

@@ -2,7 +2,9 @@
 
 import atexit
 import ctypes
+import io
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -10,7 +12,7 @@ import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from oakbench.errors import OakbenchError
 from oakbench.execution import helper_main
@@ -49,6 +51,13 @@ class HelperTimeoutError(HelperError):
     """The call ran out of time, and its process was killed."""
 
 
+class _PlainDataReader(pickle.Unpickler):
+    """Refuses any object but Python's plain data, so that a helper cannot make the harness run code."""
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise HelperError(f"a helper process returned a {module}.{name}, which is not plain data")
+
+
 class HelperProcess:
     """Calls a module's functions in a second Python process, which is reused for later calls.
 
@@ -59,9 +68,14 @@ class HelperProcess:
 
     _running: "tuple[subprocess.Popen[bytes], Connection] | None"
 
-    def __init__(self, module: str, python: Path | None = None, folder: Path | None = None) -> None:
-        """If `python` is given, it sees only its own packages and the modules in `folder`, not oakbench."""
-        self._module, self._python, self._folder = module, python, folder
+    def __init__(
+        self, module: str, python: Path | None = None, folder: Path | None = None, prefix: Sequence[str] = ()
+    ) -> None:
+        """If `python` is given, it sees only its own packages and the modules in `folder`, not oakbench.
+
+        `prefix` goes before its command, to put it in a sandbox.
+        """
+        self._module, self._python, self._folder, self._prefix = module, python, folder, prefix
         self._forget()
         atexit.register(self.close)
         os.register_at_fork(after_in_child=self._forget)
@@ -70,6 +84,8 @@ class HelperProcess:
         """Return the function's result. The time limit does not include the module's import."""
         with self._lock:
             try:
+                if self._running and self._running[0].poll() is not None:
+                    self.close()  # a sandbox ends with the thread that started it
                 channel = self._running[1] if self._running else self._start()
                 channel.send((function, arguments))
                 return self._receive(channel, timeout_s)
@@ -98,7 +114,7 @@ class HelperProcess:
         arguments = map(str, (child_end.fileno(), self._module, *filter(None, paths)))
         with child_end:
             process = subprocess.Popen(
-                [str(self._python or sys.executable), "-I", helper_main.__file__, *arguments],
+                [*self._prefix, str(self._python or sys.executable), "-I", helper_main.__file__, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -113,7 +129,7 @@ class HelperProcess:
     def _receive(self, channel: Connection, timeout_s: float) -> Any:
         if not channel.poll(timeout_s):
             raise HelperTimeoutError(f"{self._module} gave no result within {timeout_s:g} s")
-        result, error = channel.recv()
+        result, error = _PlainDataReader(io.BytesIO(channel.recv_bytes())).load()
         if error:
             raise HelperError(f"{self._module} raised {error}")
         return result

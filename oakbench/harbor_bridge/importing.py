@@ -17,6 +17,7 @@ from oakbench.agent_workflow import running
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult, add_to_trial
 from oakbench.agent_workflow.solvers import REFERENCE, TASK_LANE
 from oakbench.benchmarks import grading
+from oakbench.benchmarks.causes import cause_in, explained
 from oakbench.benchmarks.environment import BrokenVerifierError, Reward, VerifierResult
 from oakbench.benchmarks.reference_check import ReferenceCheck
 from oakbench.benchmarks.sources.harbor import by_reward_file, strict_score
@@ -257,7 +258,11 @@ def _stored_reward(trial: HarborTrial, result: HarborFile, failure: str | None) 
         return str(error)
     counted = _reward_from_files(trial, False, None)
     agrees = isinstance(counted, Reward) and counted.score == score
-    return counted if agrees else Reward(score, int(score == 1), 1)
+    printed = trial.logs_folder / "test-stdout.txt"
+    cause = cause_in([read_tail(printed, 200_000).decode(errors="replace")]) if printed.is_file() else None
+    return explained(
+        counted if agrees and isinstance(counted, Reward) else Reward(score, int(score == 1), 1), cause
+    )
 
 
 def _reward_from_files(

@@ -15,6 +15,7 @@ from oakbench.reporting.comparison import TOTAL, Conclusion, MetricTable, values
 from oakbench.reporting.markup import as_markdown, as_terminal
 from oakbench.reporting.report import RECALL, LocatedComparison, Report, Section
 from oakbench.reporting.success import SubjectSuccess, Success
+from oakbench.reporting.trial_pages import TrialPages
 
 if TYPE_CHECKING:
     import jinja2
@@ -64,12 +65,19 @@ def _comparison_json(result: LocatedComparison) -> dict[str, Any]:
 
 def _success_json(success: Success, result: SubjectSuccess) -> dict[str, Any]:
     fields, against = asdict(result), result.against
+    del fields["repeated"]
+    estimates = {name: getattr(against, name, None) for name in ("difference", "score_difference")}
+    differences = {name: each and each._asdict() for name, each in estimates.items()}
     return {
         **success.cohort._asdict(),
         **fields,
         "baseline": success.subjects[0].subject,
         "rate": result.rate and result.rate._asdict(),
-        "against": against and fields["against"] | {"difference": against.difference._asdict()},
+        "score": result.score and result.score._asdict(),
+        "pass_at_k": {k: each.any._asdict() for k, each in result.repeated.items()},
+        "pass_hat_k": {k: each.all._asdict() for k, each in result.repeated.items()},
+        "by_category": {name: each._asdict() for name, each in result.by_category.items()},
+        "against": against and fields["against"] | differences,
     }
 
 
@@ -134,6 +142,7 @@ def render_html(report: Report) -> Iterator[str]:
     """Render the report as one HTML file that needs no network and no script."""
     return template("report.html").generate(
         report=report,
+        pages=TrialPages.of(report.sources),
         Conclusion=Conclusion,
         version=__version__,
         listed=_MAX_LISTED,

@@ -20,7 +20,7 @@ from oakbench.reporting.comparison import (
 from oakbench.reporting.layout import Layout
 from oakbench.reporting.samples import Problem, Remarks, Samples
 from oakbench.reporting.statistics import Ratio
-from oakbench.reporting.success import Success, successes
+from oakbench.reporting.success import Success, is_named, successes
 from oakbench.rows.contracts import COMMON_KEYS, Contract
 from oakbench.rows.metrics import TIME, Metric
 
@@ -195,13 +195,14 @@ def build_report(
     baseline: str | None = None,
     metrics: Sequence[str] | None = None,
     subject: str | None = None,
+    ks: Sequence[int] | None = None,
 ) -> Report:
     """Build the report of one run, or the comparison of an old run with a new one."""
     warnings = [warning for source in sources for warning in _warnings(source)]
     first_solver = baseline  # --baseline may name a solver instead of a subject
     if len(sources) == 1:  # an agent's scenarios get a table each only for the metrics that are asked for
-        solvers = {str(column.solver).split()[0] for each in sources[0].cohorts.values() for column in each}
-        baseline = None if baseline in solvers else baseline
+        if any(is_named(column, baseline) for each in sources[0].cohorts.values() for column in each):
+            baseline = None
         within = layouts.within_run(sources[0], baseline, warnings, bool(metrics) or not sources[0].cohorts)
         sections = [Section(layout) for layout in within]
     elif baseline is not None:
@@ -236,8 +237,21 @@ def build_report(
     solved = [
         each
         for s in sources
-        for each in successes(s.cohorts, layouts.subject_order(s, baseline), first_solver)
+        for each in successes(
+            s.cohorts, layouts.subject_order(s, baseline), first_solver, ks or s.settings.get("k")
+        )
     ]
+    for k in ks or (k for source in sources for k in source.settings.get("k") or ()):
+        if lacking := [
+            s.subject
+            for each in solved
+            if not each.cohort.scripted
+            for s in each.subjects
+            if k not in s.repeated
+        ]:
+            warnings.append(
+                f"{lacking[0]} has no pass@{k}, since some task has fewer scored trials than that"
+            )
     report = Report(sources, shown, measured, confidence, warnings, subject, bool(metrics), best, solved)
     if subject is not None and subject not in report.subjects:
         raise InputError(f"--subject: {unknown('measured subject', subject, report.subjects)}")

@@ -7,12 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from oakbench.documents.units import plural
 from oakbench.errors import InputError
 from oakbench.reporting import trials
-from oakbench.results.reader import RowsFile
+from oakbench.results import artifacts
+from oakbench.results.reader import ROWS, RowsFile
 from oakbench.rows import AGENT_KEY_FIELDS, SCRIPTED, UNSOLVED, Row, RowChecker, counts_in_statistics
 from oakbench.rows.contracts import Contract
 from oakbench.rows.metrics import TOKEN_FIELDS, Metric
@@ -195,6 +197,8 @@ class Problem:
     reason: str
     where: str | None
     rows: int = 0
+    command: str | None = None
+    """What prints the first one, if it is a solver's trial."""
 
 
 class Samples:
@@ -224,6 +228,12 @@ class Samples:
         """The settings in the run's manifest, if it has any."""
         settings = (self.file.manifest() or {}).get("settings")
         return settings if isinstance(settings, dict) else {}
+
+    @cached_property
+    def location(self) -> Path:
+        """The run's folder, or its file if it has none. Unlike `latest.jsonl`, no later run changes it."""
+        path = self.file.path.resolve()
+        return path.parent if path.name == ROWS else path
 
     @property
     def unchecked_warning(self) -> str:
@@ -334,7 +344,11 @@ class Samples:
         )
         key = subject, status, where or reason
         if key not in self._problems:
-            self._problems[key] = Problem(subject, status, reason, where)
+            can_be_shown = artifacts.is_trial(row) and (not skipped or "artifacts" in row)
+            command = (
+                artifacts.show_command(self.location, artifacts.trial_name(row)) if can_be_shown else None
+            )
+            self._problems[key] = Problem(subject, status, reason, where, command=command)
         self._problems[key].rows += 1
 
     def _describe_damage(self, row: Row) -> str:

@@ -200,7 +200,7 @@ def wilson(hits: float, tries: float) -> tuple[float, float]:
     return max(centre - half, 0.0), min(centre + half, 1.0)
 
 
-def success_rate(counts: Sequence[tuple[int, int]]) -> Estimate:
+def success_rate(counts: Sequence[tuple[float, int]]) -> Estimate:
     """Return the success rate, given each scenario's successes and trials.
 
     The interval is Wilson's, at the effective number of trials. That number lies between the number of
@@ -214,6 +214,17 @@ def success_rate(counts: Sequence[tuple[int, int]]) -> Estimate:
         inflated = variance * scenarios / (scenarios - 1)
         size = max(size, min(share * (1 - share) / inflated, trials) if inflated else trials)
     return Estimate(share, *wilson(share * size, size))
+
+
+def mean_share(values: Sequence[float], trials_each: int) -> Estimate:
+    """Return the mean of the tasks' values from 0 to 1, each of which rests on at least this many trials."""
+    _, low, high = success_rate([(value * trials_each, trials_each) for value in values])
+    return Estimate(mean := fmean(values), min(low, mean), max(high, mean))
+
+
+def chance_that_all_hit(hits: int, trials: int, k: int) -> float:
+    """Return the chance that `k` of the trials, drawn without replacement, are all among the hits."""
+    return math.comb(hits, k) / math.comb(trials, k)
 
 
 def paired_difference(differences: Sequence[float]) -> Estimate:

@@ -5,13 +5,41 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from oakbench.reporting import statistics
 from oakbench.reporting.statistics import CONFIDENCE, Estimate, Ratio
-from oakbench.reporting.trials import COSTS, TOTALLED, Cohort, Column, Scenario, ScoredTrial, SubjectTrials
+from oakbench.reporting.trials import (
+    COSTS,
+    GRADED_ANSWERS,
+    TOTALLED,
+    Cohort,
+    Column,
+    Scenario,
+    ScoredTrial,
+    SubjectTrials,
+)
 from oakbench.rows.metrics import TIME
 
 _PAIRED_COSTS = ("cost_usd", "tokens", "agent_tool_calls")
+_USUAL_KS = (1, 5, 10, 100)
+
+
+class RepeatedSuccess(NamedTuple):
+    """The chance of success in k tries of one task."""
+
+    any: Estimate
+    """pass@k: at least one of them succeeds."""
+    all: Estimate
+    """pass^k: all of them do."""
+
+
+class CategoryScore(NamedTuple):
+    passed: int
+    total: int
+    score: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +50,8 @@ class BaselineComparison:
     wins: int
     losses: int
     difference: Estimate
+    score_difference: Estimate | None
+    """The same for the tasks' scores, which differ from success if a task can be solved in part."""
     both_solved: int
     ratios: Mapping[str, Ratio]
     """The ratios of costs, in the scenarios that both solved."""
@@ -47,6 +77,12 @@ class SubjectSuccess:
     rate: Estimate | None
     """None if there is no trial, and for the scripted model."""
     mean_score: float | None
+    """The mean over the tasks of each one's mean score."""
+    score: Estimate | None
+    """The same with its interval. None for the scripted model."""
+    repeated: Mapping[int, RepeatedSuccess]
+    """By k."""
+    by_category: Mapping[str, CategoryScore]
     against: BaselineComparison | None
     totals: Mapping[str, TotalSpend]
     """The total tokens and cost. Empty for the scripted model."""
@@ -64,27 +100,34 @@ class Success:
 
     cohort: Cohort
     subjects: Sequence[SubjectSuccess]
+    are_answers: bool
+    """Whether the answers were made elsewhere, and only graded here."""
 
 
 def successes(
     cohorts: Mapping[Cohort, Mapping[Column, SubjectTrials]],
     order: Sequence[str],
     first_solver: str | None = None,
+    ks: Sequence[int] | None = None,
 ) -> Iterator[Success]:
-    """Yield each cohort's results, with `first_solver` first and the subjects in the given `order`."""
+    """Yield each cohort's results, with `first_solver` first and the subjects in the given `order`.
+
+    `ks` are the numbers of tries for pass@k. One that some task lacks the trials for is left out.
+    """
     for cohort, records in cohorts.items():
         ran = [c for c, record in records.items() if record.scenarios or record.left_out.keys() - {"skipped"}]
-        ran.sort(
-            key=lambda column: (str(column.solver).split()[0] != first_solver, order.index(column.subject))
-        )
+        ran.sort(key=lambda column: (not is_named(column, first_solver), order.index(column.subject)))
         fictitious = ("tokens", "cost_usd") if cohort.scripted else ()
         machines = {machine for column in ran for machine in records[column].machines}
         costs = [name for name in COSTS if name not in fictitious and (name != TIME or len(machines) == 1)]
         if ran:
-            yield Success(
-                cohort,
-                [_subject_success(_label(c, ran), cohort, records[c], records[ran[0]], costs) for c in ran],
-            )
+            base = records[ran[0]]
+            results = [_subject_success(_label(c, ran), cohort, records[c], base, costs, ks) for c in ran]
+            yield Success(cohort, results, all(column.subject == GRADED_ANSWERS for column in ran))
+
+
+def is_named(column: Column, solver: str | None) -> bool:
+    return solver is not None and solver in (column.solver, str(column.solver).partition(" (")[0])
 
 
 def _label(column: Column, columns: Sequence[Column]) -> str:
@@ -97,7 +140,12 @@ def _label(column: Column, columns: Sequence[Column]) -> str:
 
 
 def _subject_success(
-    label: str, cohort: Cohort, record: SubjectTrials, baseline: SubjectTrials, shown: Sequence[str]
+    label: str,
+    cohort: Cohort,
+    record: SubjectTrials,
+    baseline: SubjectTrials,
+    shown: Sequence[str],
+    ks: Sequence[int] | None,
 ) -> SubjectSuccess:
     counts = {
         key: (sum(t.solved for t in each.values()), len(each)) for key, each in record.scenarios.items()
@@ -109,6 +157,7 @@ def _subject_success(
         for index, name in enumerate(COSTS)
         if name in shown
     }
+    score = _score([list(each.values()) for each in record.scenarios.values()])
     return SubjectSuccess(
         subject=label,
         solved=solved,
@@ -117,8 +166,11 @@ def _subject_success(
             f"{name} v{version}" if versions[name] > 1 else name: n for (name, version), n in counts.items()
         },
         rate=statistics.success_rate(list(counts.values())) if trials and not cohort.scripted else None,
-        mean_score=fmean(scores) if (scores := [t.score for t in trials if t.score is not None]) else None,
-        against=None if cohort.scripted or record is baseline else _compare_with_baseline(record, baseline),
+        mean_score=score.value if score else None,
+        score=None if cohort.scripted else score,
+        repeated={} if cohort.scripted else _repeated(list(counts.values()), ks),
+        by_category=dict(_by_category(record)),
+        against=None if cohort.scripted or record is baseline else compare_with_baseline(record, baseline),
         totals={
             name: _total([spent[index] for spent in record.spent.values()])
             for index, name in enumerate(TOTALLED)
@@ -134,13 +186,45 @@ def _subject_success(
     )
 
 
+def _mean_score(trials: Sequence[ScoredTrial]) -> float | None:
+    return fmean(scores) if (scores := [t.score for t in trials if t.score is not None]) else None
+
+
+def _score(tasks: Sequence[Sequence[ScoredTrial]]) -> Estimate | None:
+    means = [mean for mean in map(_mean_score, tasks) if mean is not None]
+    return statistics.mean_share(means, min(map(len, tasks))) if means else None
+
+
+def _repeated(counts: Sequence[tuple[int, int]], ks: Sequence[int] | None) -> dict[int, RepeatedSuccess]:
+    """Estimate pass@k and pass^k without bias, from each task's successes and trials."""
+    fewest, chance = min((trials for _, trials in counts), default=0), statistics.chance_that_all_hit
+    return {
+        k: RepeatedSuccess(
+            statistics.mean_share([1 - chance(n - solved, n, k) for solved, n in counts], fewest // k),
+            statistics.mean_share([chance(solved, n, k) for solved, n in counts], fewest // k),
+        )
+        for k in sorted(set(ks or ((*_USUAL_KS, fewest) if fewest > 1 else ())))
+        if k <= fewest
+    }
+
+
+def _by_category(record: SubjectTrials) -> Iterator[tuple[str, CategoryScore]]:
+    grouped: dict[str, list[list[ScoredTrial]]] = {}
+    for key, category in record.categories.items():
+        grouped.setdefault(category, []).append(list(record.scenarios[key].values()))
+    for category, tasks in grouped.items():
+        if score := _score(tasks):
+            passed = sum(trial.solved for trials in tasks for trial in trials)
+            yield category, CategoryScore(passed, sum(map(len, tasks)), *score)
+
+
 def _total(values: Sequence[float | None]) -> TotalSpend:
     known = [value for value in values if value is not None]
     at_least, null_trials = sum(known) if known else None, len(values) - len(known)
     return TotalSpend(None if null_trials else at_least, at_least, null_trials)
 
 
-def _compare_with_baseline(record: SubjectTrials, baseline: SubjectTrials) -> BaselineComparison | None:
+def compare_with_baseline(record: SubjectTrials, baseline: SubjectTrials) -> BaselineComparison | None:
     def trials(side: SubjectTrials, key: Scenario) -> list[ScoredTrial]:
         return list(side.scenarios[key].values())
 
@@ -152,11 +236,14 @@ def _compare_with_baseline(record: SubjectTrials, baseline: SubjectTrials) -> Ba
     differences = [fmean(t.solved for t in own) - fmean(t.solved for t in base) for base, own in pairs]
     solved = [([t for t in base if t.solved], [t for t in own if t.solved]) for base, own in pairs]
     solved = [(base, own) for base, own in solved if base and own]
+    means = ((_mean_score(base), _mean_score(own)) for base, own in pairs)
+    gains = [own - base for base, own in means if base is not None and own is not None]
     return BaselineComparison(
         scenarios=len(pairs),
         wins=sum(difference > 0 for difference in differences),
         losses=sum(difference < 0 for difference in differences),
         difference=statistics.paired_difference(differences),
+        score_difference=statistics.paired_difference(gains) if gains else None,
         both_solved=len(solved),
         ratios={name: ratio for name in _PAIRED_COSTS if (ratio := _cost_ratio(solved, COSTS.index(name)))},
     )

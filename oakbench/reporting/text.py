@@ -8,8 +8,7 @@ from oakbench.reporting.comparison import EQUIVALENT_WITHIN, Conclusion, Measure
 from oakbench.reporting.markup import Block, Heading, Items, Table
 from oakbench.reporting.report import RECALL, LocatedComparison, Report, Section, lane_specific_metrics
 from oakbench.reporting.samples import Problem
-from oakbench.reporting.statistics import CONFIDENCE
-from oakbench.reporting.success import SubjectSuccess, Success, TotalSpend
+from oakbench.reporting.success_text import success_blocks, success_method
 from oakbench.rows import UNSOLVED
 from oakbench.rows.metrics import TIME, Metric
 
@@ -17,9 +16,6 @@ _MAX_LISTED = 10
 _BACKGROUND = "background_cpu_ms"
 _BRIEF = ("tool_calls", "command_tokens", "output_tokens", RECALL)
 _COUNTS = ("attempts", "tries", "share")
-_UNITS = {"cost_usd": "USD", "wall_ms": "ms"}
-_LISTED_SCENARIOS = 30
-_SCRIPTED = "scripted: a given solution was played, which checks the plumbing and shows no ability"
 
 
 def blocks(report: Report, brief: bool = False) -> Iterator[Block]:
@@ -236,13 +232,14 @@ def problem_lines(problems: Sequence[Problem]) -> list[str]:
     listed = [*(problem for problem in problems if problem.status != UNSOLVED), *unsolved[:_MAX_LISTED]]
     lines = list(map(problem_words, listed))
     if more := sum(problem.rows for problem in unsolved[_MAX_LISTED:]):
-        lines.append(f"and {more:,} more unsolved; each row's `detail` says why")
+        lines.append(f"and {more:,} more unsolved; `oakbench show` with the run alone lists them all")
     return lines
 
 
 def problem_words(problem: Problem) -> str:
     where = f" in {problem.where}" if problem.where else ""
-    return f"{problem.subject} {problem.status}{where}: {problem.reason} [{plural(problem.rows, 'row')}]"
+    see = f"; see `{problem.command}`" if problem.command else ""
+    return f"{problem.subject} {problem.status}{where}: {problem.reason} [{plural(problem.rows, 'row')}]{see}"
 
 
 def _losses(report: Report, subject: str) -> Iterator[Block]:
@@ -266,110 +263,3 @@ def _losses(report: Report, subject: str) -> Iterator[Block]:
             for where, operation, rival, ratio, own, theirs in losses[:_MAX_LISTED]
         ],
     )
-
-
-def success_blocks(successes: Sequence[Success]) -> Iterator[Block]:
-    for success in successes:
-        yield Heading(_success_title(success, successes))
-        if success.cohort.scripted:
-            yield _SCRIPTED
-        yield Table(["", *(each.subject for each in success.subjects)], list(_success_rows(success)))
-        if remarks := [line for each in success.subjects for line in _success_remarks(each)]:
-            yield Items(remarks)
-
-
-def success_method(successes: Sequence[Success]) -> Iterator[str]:
-    if any(not success.cohort.scripted for success in successes):
-        yield (
-            f"intervals of success are {CONFIDENCE:.0%} each, with the scenario or task as the unit; "
-            "a cost for each solved trial includes what the unsolved ones cost"
-        )
-
-
-def _success_title(success: Success, successes: Sequence[Success]) -> str:
-    cohort = success.cohort
-    named = [(cohort.benchmark, cohort.benchmark_revision), (cohort.agent, cohort.agent_version)]
-    parts = [
-        *(" ".join(map(str, filter(None, pair))) for pair in named),
-        cohort.split,
-        cohort.model,
-        cohort.instruction_level,
-    ]
-    for name in ("lane", "profile", "track"):
-        if len({getattr(each.cohort, name) for each in successes}) > 1:
-            parts.append(f"{name} {getattr(cohort, name)}")
-    return " · ".join(str(part) for part in parts if part)
-
-
-def _success_rows(success: Success) -> Iterator[list[str]]:
-    subjects, done = success.subjects, "played through" if success.cohort.scripted else "solved"
-    yield [done, *map(_solved_cell, subjects)]
-    if any(each.mean_score is not None for each in subjects):
-        yield [
-            "mean score",
-            *("-" if each.mean_score is None else f"{each.mean_score:.3f}" for each in subjects),
-        ]
-    if any(each.against for each in subjects):
-        yield [f"against {subjects[0].subject}, in pairs", *map(_difference_cell, subjects)]
-    for name in subjects[0].totals:
-        yield [f"total {name}", *(_total_cell(each.totals[name], name) for each in subjects)]
-    for name in subjects[0].for_each_solved:
-        if any(each.lacking.get(name) != each.trials for each in subjects if each.solved):
-            yield [
-                f"{name} for each {'trial' if success.cohort.scripted else done}",
-                *(_cost_cell(each, name) for each in subjects),
-            ]
-    for name in dict.fromkeys(name for each in subjects if each.against for name in each.against.ratios):
-        yield [f"{name} where both solved", *(_ratio_cell(each, name) for each in subjects)]
-    scenarios = dict.fromkeys(name for each in subjects for name in each.by_scenario)
-    few = len(scenarios) <= _LISTED_SCENARIOS and (len(subjects) > 1 or not success.cohort.benchmark)
-    if not few:
-        return
-    for name in scenarios:
-        counts = (each.by_scenario.get(name) for each in subjects)
-        yield [f"{done}: {name}", *(f"{count[0]} of {count[1]}" if count else "-" for count in counts)]
-
-
-def _solved_cell(result: SubjectSuccess) -> str:
-    count, rate = f"{result.solved:,} of {result.trials:,}", result.rate
-    return f"{count}, {rate.value:.0%} [{rate.low:.0%}, {rate.high:.0%}]" if rate else count
-
-
-def _difference_cell(result: SubjectSuccess) -> str:
-    if (against := result.against) is None:
-        return "-"
-    value, low, high = against.difference
-    word = "better" if low > 0 else "worse" if high < 0 else "no difference shown"
-    tally = f"won {against.wins}, lost {against.losses} of {against.scenarios}"
-    return f"{100 * value:+.0f} points [{100 * low:+.0f}, {100 * high:+.0f}] {word}; {tally}"
-
-
-def _total_cell(total: TotalSpend, name: str) -> str:
-    nulls = f"null in {plural(total.null_trials, 'trial')}"
-    if total.at_least is None:
-        return nulls if total.null_trials else "-"
-    known = amount(total.at_least, _UNITS.get(name, ""))
-    return f"at least {known}; {nulls}" if total.null_trials else known
-
-
-def _cost_cell(result: SubjectSuccess, name: str) -> str:
-    if (value := result.for_each_solved[name]) is not None:
-        return amount(value, _UNITS.get(name, ""))
-    return f"null in {plural(result.lacking[name], 'trial')}" if name in result.lacking else "-"
-
-
-def _ratio_cell(result: SubjectSuccess, name: str) -> str:
-    against = result.against
-    if against is None or name not in against.ratios:
-        return "-"
-    ratio = against.ratios[name]
-    few = ", too few for an interval" if ratio.low is None else ""
-    return f"{ratio} in {plural(against.both_solved, 'scenario')}{few}"
-
-
-def _success_remarks(result: SubjectSuccess) -> Iterator[str]:
-    if result.left_out:
-        counts = ", ".join(f"{count:,} {why}" for why, count in result.left_out.items())
-        yield f"{result.subject}: not in the denominator: {counts}"
-    for words, count in result.flags.items():
-        yield f"{result.subject}: {plural(count, 'trial')} {words}"

@@ -15,6 +15,8 @@ COSTS = (
     *("cost_usd", TOKENS, "model_calls", "agent_tool_calls", "failed_tool_calls"),
     *("vcs_calls", "other_vcs_calls", "prompt_tokens", "wall_ms"),
 )
+GRADED_ANSWERS = "answers"
+"""The subject of a row of `benchmark grade`, in which no version control system took part."""
 TOTALLED = (TOKENS, "cost_usd")
 
 
@@ -65,6 +67,7 @@ class SubjectTrials:
     """The scored trials by scenario, and then by run and round."""
     spent: dict[tuple[object, ...], tuple[float | None, ...]] = field(default_factory=dict)
     """The TOTALLED costs of each trial whose solver ran, including the trials that are left out."""
+    categories: dict[Scenario, str] = field(default_factory=dict)
     left_out: Counter[str] = field(default_factory=Counter)
     flags: Counter[str] = field(default_factory=Counter)
     machines: set[str | None] = field(default_factory=set)
@@ -96,7 +99,7 @@ def add(cohorts: dict[Cohort, dict[Column, SubjectTrials]], row: Row) -> None:
     """Add a trial's row to its cohort. Raise TypeError or ValueError if the row is damaged."""
     cohort, column = _cohort_and_column(row)
     record = cohorts.setdefault(cohort, {}).setdefault(column, SubjectTrials())
-    if row.get("solved") is not None or row.get("wall_ms") is not None:
+    if any(row.get(name) is not None for name in ("solved", "wall_ms", "cost_usd")):
         trial = row.get("run_id"), row["scenario"], row.get("fixture_version"), row["round"]
         record.spent[trial] = total_tokens(row), row.get("cost_usd")
     if (solved := row.get("solved")) is None:
@@ -109,6 +112,8 @@ def add(cohorts: dict[Cohort, dict[Column, SubjectTrials]], row: Row) -> None:
     trials[row.get("run_id"), row["round"]] = ScoredTrial(
         solved and row["status"] != "invalid", costs, row.get("score")
     )
+    if "category" in row:
+        record.categories[row["scenario"], row.get("fixture_version")] = str(row["category"])
     record.machines.add(row.get("machine_id"))
     record.flags.update(name for name, applies in _flags(row).items() if applies)
 
@@ -129,6 +134,7 @@ def _flags(row: Row) -> Mapping[str, object]:
         "had events that the adapter does not know": row.get("unknown_events"),
         "had the host stand in for a container's installs": row.get("host_stood_in"),
         "had no reference solution to show that the task works here": "task_id" in row
-        and not row.get("reference_passed"),
+        and not row.get("reference_passed")
+        and row["subject_kind"] != GRADED_ANSWERS,
         "started again after a failure that was not the agent's": row.get("tries", 1) > 1,
     }

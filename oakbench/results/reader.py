@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import os
 import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -82,6 +83,14 @@ def require_own_latest(results_dir: Path) -> None:
     latest = results_dir / LATEST
     if latest.exists() and not latest.is_symlink():
         raise InputError(f"{latest}: oakbench did not make this file; move it, or choose another --results")
+
+
+def require_usable(results_dir: Path) -> None:
+    """Refuse a folder that could not take a run, before any work is done and without making it."""
+    folder = next(each for each in (results_dir, *results_dir.parents) if os.path.lexists(each))
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"{results_dir}: cannot write results there; choose another --results")
+    require_own_latest(results_dir)
 
 
 def point_latest(run_dir: Path) -> None:

@@ -12,6 +12,7 @@ from oakbench.stream_adapters.transcript import FileReader, Transcript
 
 _Json = dict[str, Any]
 
+ATIF_VERSION = "ATIF-v1.6"
 _MAX_STEP_FACTS = 500
 _MAX_STEP_CHARACTERS = 4_000_000
 
@@ -33,7 +34,7 @@ def write_trajectory(
     log = transcript.open_log() if account.figures[facts.SEEN] is not None else None
     totals = {f"total_{key}": value for key, value in _metrics(account.figures).items()}
     head = {
-        "schema_version": "ATIF-v1.6",
+        "schema_version": ATIF_VERSION,
         "agent": {"name": agent, "version": version or "unknown", "model_name": model or account.model},
         "final_metrics": totals | {"extra": dict(account.figures)},
         "extra": {"completed": account.completed, "api_failure": account.api_failure},

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from oakbench.documents.data_folders import BUNDLED, DataFolders, absolute
 from oakbench.documents.files import remove_tree
@@ -37,6 +37,8 @@ class Package:
     npm: str | None = None
     python: str | None = None
     """The oldest Python version that the package's PyPI release supports."""
+    only_requires: tuple[str, ...] = ()
+    """If given, pip installs these in place of the package's own dependencies."""
     default: bool = True
     bundled: bool = True
 
@@ -66,7 +68,10 @@ def load_packages(folders: DataFolders) -> dict[str, Package]:
     for name, (entry, place) in folders.entries(_FILE, "packages", "packages").items():
         if not entry.keys() & {"conda", "pip", "cargo", "npm"}:
             raise place.error("names no registry; add conda, pip, cargo or npm")
-        packages[name] = Package(name, **entry, bundled=place.path == BUNDLED / _FILE)
+        given: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in entry.items()
+        }
+        packages[name] = Package(name, **given, bundled=place.path == BUNDLED / _FILE)
     return packages
 
 
@@ -93,14 +98,20 @@ def install_methods(package: Package) -> Iterator[InstallMethod]:
     if package.conda and conda:
         yield InstallMethod("conda-forge", [[*create, f"{package.conda}={version}"]])
     if package.pip:
-        pip = [f"{prefix}/bin/python", "-m", "pip", "install", "--quiet", f"{package.pip}=={version}"]
+        add, release = (
+            [f"{prefix}/bin/python", "-m", "pip", "install", "--quiet"],
+            f"{package.pip}=={version}",
+        )
+        pip = [[*add, release]]
+        if package.only_requires:
+            pip = [[*add, *package.only_requires], [*add, "--no-deps", release]]
         too_old = package.python and sys.version_info < tuple(map(int, package.python.split(".")))
         if too_old and conda:
             yield InstallMethod(
-                "PyPI, with conda-forge's Python", [[*create, f"python={package.python}", "pip"], pip]
+                "PyPI, with conda-forge's Python", [[*create, f"python={package.python}", "pip"], *pip]
             )
         if python := find_program(f"python{package.python}") if too_old else sys.executable:
-            yield InstallMethod("PyPI", [[str(python), "-m", "venv", prefix], pip])
+            yield InstallMethod("PyPI", [[str(python), "-m", "venv", prefix], *pip])
     if package.cargo and (cargo := find_program("cargo")):
         build = [str(cargo), "install", package.cargo, "--version", version, "--root", prefix]
         yield InstallMethod("its crate, which takes many minutes to build", [[*build, "--locked"]])

@@ -27,7 +27,6 @@ def test_wrong_and_missing_answers_count_and_null_ones_are_shown():
     ("second", "words"),
     [
         ({"task_id": "frosty", "output": ""}, "a.jsonl:2: unknown task_id 'frosty' (did you mean 'frost'?)"),
-        ({"task_id": "tank", "output": ""}, "a.jsonl:2: duplicate task_id 'tank' (first on line 1)"),
         ({"task_id": "frost", "answer": ""}, "a.jsonl:2: no field 'output'"),
     ],
 )
@@ -118,15 +117,6 @@ def test_lint_finds_the_faults_of_each_benchmark():
     ]
     found = list(lint_benchmarks(DataFolders((Path("data"),))))
     assert all(words in line for words, line in zip(expected, found, strict=True)), found
-
-
-def test_several_answer_files_are_graded_together_and_may_not_overlap():
-    folder = declare([task("a"), task("b")])
-    write(Path("b.csv"), "task_id,output\nb,1\n")
-    assert grade(folder, {"a": "1"}, "--answers", "b.csv").json["passed"] == 2
-    ran = grade(folder, {"b": "2"}, "--answers", "b.csv")
-    assert ran.code == 2
-    assert "b.csv:2: duplicate task_id 'b' (first at " in ran.err
 
 
 def test_a_row_number_may_be_saved_with_a_decimal_point():

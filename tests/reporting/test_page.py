@@ -1,12 +1,14 @@
 """Tests of the HTML report in a real browser."""
 
 import re
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.benchmarks.making import declare, lines, task
 from tests.reporting.test_report import paired_rows
-from tests.support import HOSTILE, cli, row, write_rows
+from tests.support import HOSTILE, cli, row, write, write_rows
 from tests.tools import tool
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -105,3 +107,33 @@ def test_html_in_rows_is_shown_as_text(open_report):
     assert (page.locator("script, img").count(), page.problems) == (0, [])
     for section in ("#answer", "#notes", "#problems", "#commands"):
         assert "<img src=x>" in page.inner_text(section)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [360, 1280])
+def test_a_trial_opens_from_a_list_of_a_thousand_and_beside_another_and_its_text_stays_text(
+    open_report, width
+):
+    text = f"</pre></article>{HOSTILE}<img src=x onerror=alert(1)>" + "long" * 100
+    folder = declare([task(f"t{n}", question=text) for n in range(334)])
+    for name in "abc":
+        outputs = (
+            {"task_id": f"t{n}", "output": text + " 0" if (name, n) == ("b", 300) else "1"}
+            for n in range(334)
+        )
+        write(Path(f"{name}.jsonl"), lines(*outputs))
+    cli("benchmark", "grade", folder, *(f"--answers={name}.jsonl" for name in "abc"), "--results", "results")
+    page = open_report("results", viewport={"width": width, "height": 800})
+    shown, first = page.locator(".trial:visible"), page.locator(".trial-list p").first
+    assert (page.locator(".trial-list p").count(), shown.count()) == (1002, 0)
+    first.get_by_text("t300/b/answers/1").click()
+    assert (
+        shown.count() == 1 and "</pre></article>=<script>alert(1)" in shown.locator("pre").first.inner_text()
+    )
+    page.get_by_role("link", name="Side by side", exact=True).click()
+    left, right = (each.bounding_box() for each in shown.all())
+    assert (left["y"] == right["y"]) == (width > 800) and right["x"] + right["width"] <= width
+    page.get_by_role("checkbox", name="t300/a").check()
+    assert shown.count() == 3
+    page.get_by_role("link", name="Back to the list").click()
+    assert (shown.count(), page.locator("script, img").count(), page.problems) == (0, 0, [])

@@ -4,11 +4,9 @@ It forwards an agent's calls, and retries a failed one until its reply begins.
 """
 
 import contextlib
-import itertools
 import json
 import select
 import socket
-import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,8 +16,8 @@ from typing import NamedTuple, Self
 import httpx
 
 from oakbench.agent_workflow.archive import secrets_of
-from oakbench.agent_workflow.gateway import calls
-from oakbench.agent_workflow.gateway.calls import ModelCall, ReplyReader, Traffic, error_of
+from oakbench.agent_workflow.gateway.call_log import CallLog
+from oakbench.agent_workflow.gateway.calls import ModelCall, ReplyReader, error_of
 from oakbench.agent_workflow.gateway.upstream import Upstream, routes_of
 from oakbench.agent_workflow.http_server import Connections, Handler
 from oakbench.catalog.agents import Mode
@@ -31,28 +29,21 @@ _NOT_FORWARDED = {
     *("host", "expect", "accept-encoding", "proxy-authorization", "proxy-connection", "set-cookie"),
 }
 _UNFINISHED = ApiError(Cause.TEMPORARY, "the reply ended before the model had finished")
-_ATTEMPTS_TO_FIRST_CONNECT = 3
 _STOPPED_MESSAGE = "oakbench has stopped forwarding this agent's model calls; calls.jsonl says why"
 """Sent with status 400, which no CLI retries."""
 
 
-class Gateway:
+class Gateway(CallLog):
     """Forwards the model calls of one session, and records them. Use it as a context manager.
 
-    `model` is the one that the run asked for. `api_has_answered` says that an earlier session of the run
-    reached the API, so that a failure to connect is an outage and not a wrong setting. Raises InputError for
-    a setting of the user's that cannot be used.
+    Raises InputError for a setting of the user's that cannot be used.
     """
 
     def __init__(self, mode: Mode, model: str | None = None, api_has_answered: bool = False) -> None:
+        super().__init__(model, api_has_answered)
         self.routes = routes_of(mode)
         self.upstreams = {name: Upstream(route.url) for name, route in self.routes.items()}
-        self.secrets = secrets_of(mode)
-        self.stopped_by: ApiError | None = None
-        self._mode, self._model, self._api_has_answered = mode, model, api_has_answered
-        self._calls: list[ModelCall] = []
-        self._lock, self._closed = threading.Lock(), threading.Event()
-        self._waited_s = self._waiting_until = 0.0
+        self.secrets, self._mode = secrets_of(mode), mode
 
     def __enter__(self) -> Self:
         self._connections = Connections(lambda connection: Forwarder(connection, self))
@@ -81,59 +72,11 @@ class Gateway:
             name: key for route in self.routes.values() for name, key in route.dummies.items()
         }
 
-    def traffic(self) -> Traffic:
-        with self._lock:
-            remaining_s = max(self._waiting_until - time.monotonic(), 0)
-            return Traffic(tuple(self._calls), self._waited_s - remaining_s, self.stopped_by)
-
     def abort(self) -> None:
         """End the calls that are under way, and forward no more."""
-        self._closed.set()
-        with self._lock:
-            now = time.monotonic()
-            self._waited_s -= max(self._waiting_until - now, 0)
-            self._waiting_until = min(self._waiting_until, now)
+        super().abort()
         for upstream in self.upstreams.values():
             upstream.abort()
-
-    @property
-    def is_closed(self) -> bool:
-        return self._closed.is_set()
-
-    @property
-    def has_connected(self) -> bool:
-        return self._api_has_answered or any(call.status for call in self.traffic().calls)
-
-    def add(self, call: ModelCall) -> None:
-        with self._lock:
-            self._calls.append(call)
-
-    def stop(self, error: ApiError) -> None:
-        """Refuse all further calls, because of this error."""
-        self.stopped_by = self.stopped_by or error
-
-    def stop_if_fatal(self, call: ModelCall, error: ApiError) -> None:
-        """Stop if no later call can succeed.
-
-        An unknown model counts only if it is the run's own, because a CLI may do without one that it uses for
-        side calls.
-        """
-        if error.cause in (Cause.ACCOUNT, Cause.CONFIGURATION) or (
-            error.cause == Cause.MODEL and call.asks_for(self._model)
-        ):
-            self.stop(error)
-
-    def wait(self, delay_s: float, error: ApiError) -> bool:
-        """Back off after `error`, and return whether to try again. Waits that overlap count once."""
-        with self._lock:
-            if self._waited_s + delay_s > calls.MAX_SESSION_WAIT_S:
-                self.stop(error)
-            if self.stopped_by or self.is_closed:
-                return False
-            now = time.monotonic()
-            self._waited_s += max(now + delay_s - max(self._waiting_until, now), 0)
-            self._waiting_until = max(self._waiting_until, now + delay_s)
-        return not (self._closed.wait(delay_s) or self.stopped_by)
 
     def _is_receiving(self) -> bool:
         now = time.monotonic()
@@ -198,27 +141,16 @@ class Forwarder(Handler):
     def _call_with_retries(
         self, upstream: Upstream, request: _HttpRequest, reader: type[ReplyReader]
     ) -> _HttpResponse:
-        gateway, model, waited_s = self._gateway, _asked_model(request), 0.0
-        for attempt in itertools.count(1):
+        gateway, model, delays = self._gateway, _asked_model(request), list[float]()
+        while True:
             gateway.add(call := ModelCall(request.path, model, len(request.body), reader()))
             response = self._send(upstream, request, call)
-            if (error := call.error) is None:
-                break
-            if error.cause != Cause.TEMPORARY:
-                gateway.stop_if_fatal(call, error)
-                break
-            if response.begun or self._agent_has_disconnected():
-                break
-            delay_s = calls.backoff_delay_s(attempt, response.headers, b"".join(response.held))
-            waited_s += delay_s
-            if call.status is None and attempt >= _ATTEMPTS_TO_FIRST_CONNECT and not gateway.has_connected:
-                gateway.stop(ApiError(Cause.CONFIGURATION, error.message))
-            elif attempt >= calls.MAX_ATTEMPTS or waited_s > calls.MAX_CALL_WAIT_S:
-                gateway.stop(error)
-            if not gateway.wait(delay_s, error) or self._agent_has_disconnected():
-                break
+            if not gateway.may_succeed_later(call) or response.begun or self._agent_has_disconnected():
+                return response
+            may_retry = gateway.back_off(call, delays, response.headers, b"".join(response.held))
+            if not may_retry or self._agent_has_disconnected():
+                return response
             call.retried = True
-        return response
 
     def _send(self, upstream: Upstream, request: _HttpRequest, call: ModelCall) -> _HttpResponse:
         """Send the request once. A stream is passed on as it arrives, from its first content."""

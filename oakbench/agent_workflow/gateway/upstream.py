@@ -21,10 +21,12 @@ import httpx
 
 from oakbench.agent_workflow import command
 from oakbench.agent_workflow.gateway.calls import ReplyReader, reader_for
-from oakbench.catalog.agents import Endpoint, Mode
+from oakbench.catalog.agents import OPENAI, Endpoint, Mode
 from oakbench.errors import InputError
 from oakbench.stream_adapters.api_errors import ApiError, Cause
 
+NO_KEY = "none"
+"""Sent to a --base-url if the user has no key, since clients insist on one."""
 _PLAIN_PATH = re.compile(r"(/[\w@:-][\w@:.-]*)+", re.A)
 _FREE_PATH = re.compile(
     r"(/v\d\w*)?(/messages/count_tokens|/responses/input_tokens|/models/.+:countTokens)", re.A
@@ -81,25 +83,28 @@ def routes_of(mode: Mode) -> dict[str, Route]:
     routes = {}
     for endpoint in mode.endpoints:
         named = [name for name in endpoint.keys if name in mode.keys]
-        keys = {name: _key(name) for name in named if os.environ.get(name, "").strip()}
+        keys = {name: key for name in named if (key := key_from(name))}
+        chosen_url = mode.base_url if endpoint.name == OPENAI else None
+        if chosen_url and not keys:
+            keys = dict.fromkeys(named[:1], NO_KEY)
         if keys or not named:
             routes[endpoint.name] = Route(
                 endpoint,
-                _url(endpoint.url_variable, mode.defaults[endpoint.url_variable]),
+                chosen_url or url_from(endpoint.url_variable, mode.defaults[endpoint.url_variable]),
                 {name: dummies[name] for name in keys},
                 {dummies[name]: key for name, key in keys.items()},
             )
     return routes
 
 
-def _key(name: str) -> str:
-    key = os.environ[name].strip()
+def key_from(name: str) -> str:
+    key = os.environ.get(name, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"{name} holds a character that an HTTP header cannot carry; copy the key again")
     return key
 
 
-def _url(name: str, default: str) -> str:
+def url_from(name: str, default: str) -> str:
     url = (os.environ.get(name, "").strip() or default).rstrip("/")
     try:
         parts = urlsplit(url)
@@ -118,8 +123,7 @@ class Upstream:
     """
 
     def __init__(self, url: str) -> None:
-        trusted = tuple((name, path) for name, paths in command.certificates().items() for path in paths)
-        context = _ssl_context(trusted)
+        context = trusted_context()
         try:
             self._url = httpx.URL(url)
         except httpx.InvalidURL as error:
@@ -179,6 +183,13 @@ def _proxy_for(url: httpx.URL, context: ssl.SSLContext) -> httpx.Proxy | None:
         )
     except (httpx.InvalidURL, ValueError):  # their messages may repeat a password
         raise InputError(f"{names[0]} is not the address of an HTTP, HTTPS or SOCKS5 proxy") from None
+
+
+def trusted_context() -> ssl.SSLContext:
+    """Return a context that trusts the system's certificates and the user's."""
+    return _ssl_context(
+        tuple((name, path) for name, paths in command.certificates().items() for path in paths)
+    )
 
 
 @cache

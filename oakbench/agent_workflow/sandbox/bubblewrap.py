@@ -180,16 +180,17 @@ def _prepare_mount_points(root: Path, mounts: Iterable[_Mount]) -> Iterator[_Mou
         yield mount
 
 
-def open_sandbox(hidden: Iterable[Path]) -> Sandbox:
+def open_sandbox(hidden: Iterable[Path], is_optional: bool = True) -> Sandbox:
     """Return a sandbox, after checking that bubblewrap works here. The user's home is always hidden."""
-    remedy = "or pass --no-sandbox to let agents do whatever you can"
+    remedy = ", or pass --no-sandbox to let agents do whatever you can" if is_optional else ""
+    who = "agents" if is_optional else "graders that run an answer's code"
     if (bwrap := find_program("bwrap")) is None:
-        raise InputError(f"agents run in a sandbox, and bwrap is not on PATH; install bubblewrap, {remedy}")
+        raise InputError(f"{who} run in a sandbox, and bwrap is not on PATH; install bubblewrap{remedy}")
     sandbox = Sandbox(os.path.abspath(bwrap)).hiding([Path(os.path.expanduser("~")), *hidden])
     tried = run_timed([*sandbox.prefix({}), "true"], cwd="/", env=base_env(), timeout_s=30, peak_memory=False)
     if tried.returncode != 0:
         message = " ".join(tried.stderr.decode(errors="replace").split()) or f"it exited {tried.returncode}"
-        raise InputError(f"bubblewrap does not work here ({message}); {_how_to_allow(bwrap)}, {remedy}")
+        raise InputError(f"bubblewrap does not work here ({message}); {_how_to_allow(bwrap)}{remedy}")
     return sandbox
 
 
