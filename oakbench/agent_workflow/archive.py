@@ -13,16 +13,22 @@ from oakbench.agent_workflow.command import network_variables, user_variables
 from oakbench.catalog.agents import Mode
 from oakbench.documents import untrusted
 from oakbench.documents.files import read_chunks
-from oakbench.documents.secrets import Secrets
+from oakbench.documents.secrets import SHORTEST_ISSUED_KEY, Secrets
 
 WORK, LEFT_OUT = "work.tar.gz", "left-out.txt"
 _LARGEST_FILE_BYTES = 100_000_000
 _LARGEST_TREE_BYTES = 1_000_000_000
 
 
-def secrets_of(mode: Mode) -> Secrets:
-    """Return a mode's secrets: its keys, and the login in any address that it or the gateway uses."""
-    return Secrets.in_variables(user_variables(mode) | network_variables(), mode.keys)
+def secrets_of(mode: Mode, in_errors: bool = False) -> Secrets:
+    """Return a mode's secrets: its keys, and the login in any address that it or the gateway uses.
+
+    A short key that only the gateway holds is masked in the API's errors alone, so that no work is damaged.
+    """
+    variables = user_variables(mode) | network_variables()
+    is_short = {key: len(variables.get(key, "")) < SHORTEST_ISSUED_KEY for key in mode.keys}
+    keys = [key for key in mode.keys if in_errors or key in mode.keys_without_endpoint or not is_short[key]]
+    return Secrets.in_variables(variables, keys)
 
 
 def copy_file(source: Path, target: Path, secrets: Secrets) -> None:

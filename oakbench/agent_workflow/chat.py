@@ -57,7 +57,7 @@ class ChatSession:
         try:
             request = next(conversation)
             while True:
-                request = conversation.send(Reply() if self._is_over else self._ask(request))
+                request = conversation.send(Reply(was_cut=True) if self._is_over else self._ask(request))
         except StopIteration as end:
             ending: Ending = end.value
         finally:
@@ -74,10 +74,10 @@ class ChatSession:
         received = self._await(lambda: self._call_with_retries(request.tools), clock)
         self._asking_ms += clock.now_ms()
         self._record_spend()
-        if received is None or received.call.error or (found := reply_in(received.body)) is None:
+        if received is None or received.call.error or (reply := reply_in(received.body)) is None:
             self._is_over, self._timed_out = True, received is None
-            return Reply()
-        reply, self._was_cut = found
+            return Reply(was_cut=True)
+        self._was_cut |= reply.was_cut
         self._tool_calls += len(reply.calls)
         self._add_reply(reply)
         return reply
@@ -120,6 +120,8 @@ class ChatSession:
     def _add_reply(self, reply: Reply) -> None:
         message: dict[str, Any] = {"role": "assistant", "content": reply.text or ""}
         step: dict[str, Any] = {"source": "agent", "message": reply.text or ""}
+        if reply.reasoning:
+            step["reasoning_content"] = reply.reasoning
         for call in reply.calls:
             function = {"name": call.name, "arguments": call.arguments}
             message.setdefault("tool_calls", []).append(
@@ -172,6 +174,8 @@ class ChatSession:
         outcome.extra = {
             "completed": not self._is_over,
             "artifacts": attempt.name,
+            "endpoint": self._client.address,
+            **({"reply_cut": True} if self._was_cut else {}),
             "failed_model_calls": sum(call.error is not None for call in traffic.calls),
             "backoff_ms": round(max(traffic.waited_s, 0) * 1000),
         }
@@ -196,7 +200,7 @@ class ChatSession:
         elif self._timed_out:
             result.cut, outcome.detail = TIMEOUT, f"it was stopped after {self._timeout_s:g} s"
         elif self._was_cut:
-            outcome.detail = "its reply was cut off at the limit on its length"
+            outcome.detail = "a reply was cut off at the limit on its length"
         return result
 
 

@@ -1,5 +1,6 @@
 """Sends one call to an OpenAI-compatible endpoint, through the official client."""
 
+import itertools
 import json
 import os
 import threading
@@ -13,12 +14,14 @@ from oakbench.agent_workflow.conversation import Message, Reply, ToolCall
 from oakbench.agent_workflow.gateway import upstream
 from oakbench.agent_workflow.gateway.calls import ModelCall, error_of, reader_for
 from oakbench.catalog.agents import Endpoint
-from oakbench.documents.secrets import Secrets
+from oakbench.documents.secrets import SHORTEST_ISSUED_KEY, Secrets
 from oakbench.errors import InputError
 from oakbench.stream_adapters.api_errors import ApiError, Cause
 
 _PATH = "/chat/completions"
 _CONNECT_TIMEOUT_S = 15
+_MOST_REJECTIONS = 30
+"""If the API rejects this many calls before it answers one, it is taken to reject them all."""
 
 
 class Received(NamedTuple):
@@ -50,10 +53,14 @@ class ChatClient:
             raise InputError(f"--live: chat needs {endpoint.keys[0]} in the environment, or a --base-url")
         names = (*endpoint.keys, endpoint.url_variable)
         passed = {name: os.environ[name] for name in names if name in os.environ} | network_variables()
-        self.secrets, self.host = (
-            Secrets.in_variables(passed, endpoint.keys),
-            urlsplit(url).netloc.rpartition("@")[2],
+        self._error_secrets = Secrets.in_variables(passed, endpoint.keys)
+        self.secrets = Secrets.in_variables(
+            passed, endpoint.keys if len(key or "") >= SHORTEST_ISSUED_KEY else ()
         )
+        """What is masked in the model's replies."""
+        self.host = urlsplit(url).netloc.rpartition("@")[2]
+        self.address = self._error_secrets.mask_text(self.host + urlsplit(url).path)
+        self._rejections = itertools.count(1)
         # OpenAI's newer models refuse the name that other servers know.
         limit = "max_completion_tokens" if url == endpoint.url else "max_tokens"
         given = {"temperature": sampling.temperature, limit: sampling.max_output_tokens}
@@ -107,12 +114,18 @@ class ChatClient:
                 call.error = ApiError(cause, f"the reply of {self.host} is no chat completion: {start}")
         if call.error is None:
             self.has_answered.set()
+        else:
+            cause = call.error.cause
+            is_early_rejection = cause == Cause.REQUEST and not self.has_answered.is_set()
+            if is_early_rejection and next(self._rejections) >= _MOST_REJECTIONS:
+                cause = Cause.CONFIGURATION
+            call.error = ApiError(cause, self._error_secrets.mask_text(call.error.message))
         call.ended = True
         return Received(call, headers, data)
 
 
-def reply_in(body: bytes) -> tuple[Reply, bool] | None:
-    """Return the model's reply, and whether a limit on its length cut it. None if the body holds none."""
+def reply_in(body: bytes) -> Reply | None:
+    """Return the model's reply, or None if the body holds none."""
     try:
         choice = json.loads(body)["choices"][0]
         message = choice["message"]
@@ -120,7 +133,9 @@ def reply_in(body: bytes) -> tuple[Reply, bool] | None:
         text = message.get("content") or message.get("refusal")
         if isinstance(text, list):
             text = "".join(part["text"] for part in text if part.get("type") == "text")
-        return Reply(None if text is None else str(text), calls), choice.get("finish_reason") == "length"
+        thought = message.get("reasoning_content") or message.get("reasoning")
+        was_cut = choice.get("finish_reason") == "length"
+        return Reply(None if text is None else str(text), calls, was_cut, str(thought) if thought else None)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 

@@ -26,6 +26,9 @@ class ToolCall(NamedTuple):
 class Reply(NamedTuple):
     text: str | None = None
     calls: Sequence[ToolCall] = ()
+    was_cut: bool = False
+    """Whether a limit on its length or its time ended it."""
+    reasoning: str | None = None
 
 
 class Ending(NamedTuple):

@@ -42,7 +42,7 @@ _FIRST_SIGNAL_CODE = 128
 _EXCERPT_LENGTH = 300
 _REMEDIES = {
     Cause.ACCOUNT: "check the key and its credit",
-    Cause.CONFIGURATION: "check the API's address, and your proxy and certificate settings",
+    Cause.CONFIGURATION: "check the API's address and its settings, and your proxy and certificate settings",
     Cause.MODEL: "check --model, the API's address, and that the key may use this model",
 }
 _TIME_TO_EXIT_S = 5

@@ -194,6 +194,7 @@ class AgentSetup:
         return {
             "agents": {name: _agent_provenance(build, self.live) for name, build in self.builds.items()},
             "pipelines": {name: hashlib.sha256(text.encode()).hexdigest() for name, text in graphs.items()},
+            **({"chat": {"endpoint": self.chat.address}} if self.chat else {}),
         }
 
     @staticmethod
@@ -201,6 +202,9 @@ class AgentSetup:
         yield from changed_programs(one.get("agents", {}), other.get("agents", {}))
         if one.get("pipelines") != other.get("pipelines"):
             yield "a pipeline"
+        is_named = any(each.get("settings", {}).get("base_url") for each in (one, other))
+        if one.get("chat") != other.get("chat") and not is_named:
+            yield "the model's address, which --base-url can name,"
 
     def sandbox_for(self, subject: Build) -> Sandbox:
         tools = (self.catalog.packages[name].program for name in subject.kind.tools)

@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from oakbench.benchmarks.base import Benchmark
 from oakbench.benchmarks.sources.files import read_table
 from oakbench.benchmarks.sources.records import Record, id_of, key_of, normalise_field_name, read_records
 from oakbench.benchmarks.task import as_text, garbage_collection_paused
@@ -16,6 +18,8 @@ from oakbench.errors import InputError, suggestion
 _FIELDS = ("task_id", "output")
 _OTHER_NAMES = (("task_id", "completion"), ("instance_id", "model_patch"), ("id", "result"))
 """The names of the same two fields in the files of HumanEval, SWE-bench and BFCL."""
+_GRADERS_OF_TEXT = ("exact", "number", "math", "regex")
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d\d?|\d{4,})")
 _COST_FIELDS = ("costusd", "cost")
 _MAX_IDS_FOR_SUGGESTION = 5000  # the search for a similar id is slow
 
@@ -32,13 +36,16 @@ Answers = dict[str, list[Answer]]
 
 
 @garbage_collection_paused()
-def read_solvers(arguments: Sequence[str], ids: Collection[str]) -> dict[str, Answers]:
+def read_solvers(arguments: Sequence[str], benchmark: Benchmark) -> dict[str, Answers]:
     """Read each `NAME=FILE` or `FILE`, and return the answers by solver.
 
     Files of one name are joined. So are files with no name, if no task is in two of them.
     """
     given = list(dict.fromkeys(map(_name_and_path, arguments)))
-    files = {path: _read_file(path, ids) for _, path in given}
+    ids = {task.task_id for task in (*benchmark.train, *benchmark.dev, *benchmark.test)}
+    grader = benchmark.metadata.get("grader")
+    lists_are_samples = isinstance(grader, Mapping) and grader.get("type") in _GRADERS_OF_TEXT
+    files = {path: _read_file(path, ids, lists_are_samples) for _, path in given}
     unnamed = [path for name, path in given if name is None]
     are_parts = len({task for path in unnamed for task in files[path]}) == sum(len(files[p]) for p in unnamed)
     stems = Counter([*{name for name, _ in given}, *(_stem(path) for path in unnamed)])
@@ -68,7 +75,7 @@ def _relative(path: Path) -> str:
     return str(path.relative_to(here) if path.is_relative_to(here := Path.cwd()) else path)
 
 
-def _read_file(path: Path, ids: Collection[str]) -> Answers:
+def _read_file(path: Path, ids: Collection[str], lists_are_samples: bool) -> Answers:
     answers: Answers = {}
     spelling, keys, cost_key = None, list[str](), None
     for record in _records(path):
@@ -85,7 +92,10 @@ def _read_file(path: Path, ids: Collection[str]) -> Answers:
             hint = near if "did you mean" in near else f"(ids look like {min(ids)!r})"
             raise record.error(f"unknown task_id {task_id!r} {hint}")
         cost = None if cost_key is None else _cost(record, cost_key)
-        answers.setdefault(task_id, []).append(Answer(as_text(output), cost))
+        is_several = lists_are_samples and output and isinstance(output, list)
+        samples = output if is_several and all(isinstance(each, str) for each in output) else [output]
+        cost_of_each = cost and cost / len(samples)
+        answers.setdefault(task_id, []).extend(Answer(as_text(each), cost_of_each) for each in samples)
     return answers
 
 
@@ -94,7 +104,11 @@ def _cost(record: Record, key: str) -> float | None:
     if value is None or not (text := str(value).strip().removeprefix("$")):
         return None
     try:
-        if 0 <= (cost := float(text)) < math.inf:
+        if (
+            0
+            <= (cost := float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text))
+            < math.inf
+        ):
             return cost
     except ValueError:
         pass

@@ -65,6 +65,7 @@ class TaskAttempt:
         )
         self._can_archive_work = True
         self._simulator_state: Any = None
+        self._written_for_it: list[Path] = []
 
     def run(self, scratch: Path, reference: VerifierTraces | None) -> Outcome:
         task_set, env, attempt = self._task_set, self._env, self._attempt
@@ -75,9 +76,11 @@ class TaskAttempt:
                 if (solution := solution_of(task_set.benchmark, self._task, name)) is None:
                     return Outcome(TASK_ROW, "skipped", f"no_solution: the task has none named {name}")
                 solutions.append(solution)
-        task_sandbox = open_task_sandbox(
-            attempt.run_context.sandbox_for(self._subject), task_set.host, env, scratch
-        )
+        try:
+            sandbox = attempt.run_context.sandbox_for(self._subject)
+            task_sandbox = open_task_sandbox(sandbox, task_set.host, env, scratch)
+        except TaskSandboxError as error:
+            return _infra_error(error, attempt)
         task_sandbox = replace(task_sandbox, is_stopped=attempt.is_stopped)
         first_failed_probe = unmet_limits(env.limits, scratch)
         try:
@@ -128,7 +131,12 @@ class TaskAttempt:
                 self._can_archive_work = not enforcer.deleted_files
         if self._can_archive_work:
             given = {sandbox.host_path(place) for solution in solutions for place in solution.files}
-            start.write_diff(attempt.folder / artifacts.DIFF, sandbox.work, attempt.secrets, given)
+            start.write_diff(
+                attempt.folder / artifacts.DIFF,
+                sandbox.work,
+                attempt.secrets,
+                {*given, *self._written_for_it},
+            )
         if enforcer.exceeded:
             return result, Submission(None, exceeded=enforcer.exceeded)
         return result, Submission(
@@ -139,9 +147,7 @@ class TaskAttempt:
         env, solver = self._env, self._solver
         if solver.chat_model:
             result, ending = _chat(self._task_set, self._task, self._attempt)
-            _use_final_message(
-                (ending.output or "").encode(errors="replace"), context.task_sandbox, env.answer_file
-            )
+            self._use_final_message((ending.output or "").encode(errors="replace"), context.task_sandbox)
             return result
         timeout_s = _time_limit(self._task_set, env)
         prompt = self._task.question
@@ -160,8 +166,17 @@ class TaskAttempt:
 
         result, self._simulator_state = run_with_simulator(env, context.task_sandbox, solve)
         if result.final_message and not solver.solution:
-            _use_final_message(result.final_message, context.task_sandbox, env.answer_file)
+            self._use_final_message(result.final_message, context.task_sandbox)
         return result
+
+    def _use_final_message(self, message: bytes, task_sandbox: TaskSandbox) -> None:
+        """Use the solver's final message as its answer, if the answer file is missing or blank."""
+        if (answer_file := self._env.answer_file) is None:
+            return
+        place, written = task_sandbox.host_path(answer_file), task_sandbox.read_answer(answer_file)
+        if not os.path.lexists(place) or (written is not None and not written.strip()):
+            untrusted.prepare_new_file(task_sandbox.root, place).write_bytes(message)
+            self._written_for_it.append(place)
 
 
 def _time_limit(task_set: TaskSet, env: Environment) -> float:
@@ -197,15 +212,6 @@ def ask_without_sandbox(task_set: TaskSet, task: Task, attempt: AgentAttempt) ->
 def _infra_error(error: Exception, attempt: AgentAttempt) -> Outcome:
     failure = Outcome(TASK_ROW, detail=str(error), extra={"artifacts": attempt.name})
     return grading.graded_outcome(SolverResult(failure, INFRA_ERROR), None)
-
-
-def _use_final_message(message: bytes, task_sandbox: TaskSandbox, answer_file: str | None) -> None:
-    """Use the solver's final message as its answer, if the answer file is missing or blank."""
-    if answer_file is None:
-        return
-    place, written = task_sandbox.host_path(answer_file), task_sandbox.read_answer(answer_file)
-    if not os.path.lexists(place) or (written is not None and not written.strip()):
-        untrusted.prepare_new_file(task_sandbox.root, place).write_bytes(message)
 
 
 def run_with_simulator(

@@ -38,6 +38,8 @@ class YamlBenchmark(Benchmark):
             raise InputError(f"{self.name} names no public dataset; leave out --dataset")
         self._folder = dataset or place.path.parent
         self._entry: Mapping[str, Any] = data["dataset"] if dataset else data
+        if dataset and not dataset.is_dir():
+            self._folder, self._entry = dataset.parent, _with_one_file(self._entry, dataset)
         self._place = place.at("dataset") if dataset else place
         self._grader, self._grader_place = self._choose_grader()
         self.folders = (place.path.parent, self._folder, *self._truth_paths())
@@ -107,6 +109,15 @@ class YamlBenchmark(Benchmark):
         return checked_splits(
             self.name, [tuple(map(apply_defaults, by_split.get(split, ()))) for split in SPLITS]
         )
+
+
+def _with_one_file(entry: Mapping[str, Any], file: Path) -> Mapping[str, Any]:
+    """Return a dataset's entry with this file in place of its own. If those are by split, it is `test`."""
+    source = entry["source"]
+    if not source.keys() & {"file", "files"}:
+        raise InputError(f"--dataset {file}: {entry['name']} is a folder, and no file")
+    own = {"file": file.name} if "file" in source else {"files": {"test": file.name}}
+    return {**entry, "source": source | own}
 
 
 def from_file(path: Path, dataset: Path | None) -> YamlBenchmark:

@@ -1,7 +1,7 @@
 """Describes a task's environment: its files, its solutions, its verifier and its simulator."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
@@ -103,6 +103,23 @@ class Simulator(Protocol):
         """Return the current state as plain data, for grading and regrading."""
 
 
+class BuiltEnvironment(NamedTuple):
+    programs: Path
+    """The `bin` of a conda environment, which goes first on the PATH."""
+    files: Path
+    """What the build added to the working folder."""
+
+
+class EnvironmentBuild(Protocol):
+    """Installs what a task needs, with conda and the network, before any solver starts."""
+
+    left_out: Sequence[str]
+    """The commands that would install packages of the system, for which the host's stand in."""
+
+    def build(self) -> BuiltEnvironment:
+        """Return it from the cache if it is there. Raises TaskSandboxError."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Environment:
     workdir: str = "/app"
@@ -114,6 +131,8 @@ class Environment:
     """Programs that the host must have."""
     installs: tuple[str, ...] = ()
     """The packages that a container would install. The task is skipped without --host-stands-in."""
+    build: EnvironmentBuild | None = None
+    """If it is used, it provides the `tools`."""
     lacks: str | None = None
     """The reason, if the task cannot run without a container at all."""
     needs_network: bool = False

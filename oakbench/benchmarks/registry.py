@@ -50,12 +50,12 @@ class BrokenBenchmark(Benchmark):
 def load_benchmark(
     name_or_dir: "StrPath", *, data_dir: "StrPath | None" = None, dataset: "StrPath | None" = None
 ) -> Benchmark:
-    """Open a benchmark by its name or else its path. `dataset` is the folder of its public dataset."""
+    """Open a benchmark by its name or else its path. `dataset` is its public dataset's folder or file."""
     from oakbench.documents.data_folders import DataFolders, absolute
 
     public = None if dataset is None else absolute(dataset)
-    if public and not public.is_dir():
-        raise InputError(f"--dataset {public}: no such folder")
+    if public and not public.exists():
+        raise InputError(f"--dataset {public}: no such folder or file")
     text, path = os.fspath(name_or_dir), absolute(name_or_dir)
     folders = DataFolders.open(data_dir)
     is_name = isinstance(name_or_dir, str) and "/" not in text

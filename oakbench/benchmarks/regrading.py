@@ -11,6 +11,7 @@ from typing import Any
 
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult
+from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandboxError
 from oakbench.agent_workflow.solvers import TASK_LANE
 from oakbench.benchmarks import Task, grading
 from oakbench.benchmarks.grading import VERIFIER_ERROR, Grade, Submission
@@ -164,5 +165,7 @@ class Regrading:
                     folder,
                     Secrets(),
                 )
+        except TaskSandboxError as error:
+            return str(error)
         except (OSError, EOFError, tarfile.TarError) as error:
             return f"the archive cannot be read: {error}"

@@ -60,7 +60,7 @@ class TaskSet:
 
     def why_not(self, env: Environment) -> str | None:
         """Return why this machine must skip a task, or None if it can run it."""
-        return why_skipped(self.host, env, sandboxed=self.agent_setup.sandbox.bwrap is not None)
+        return why_skipped(self.host, env, sandboxed=not self.agent_setup.settings.no_sandbox)
 
     def why_not_by(self, variant: AgentVariant, task: Task) -> str | None:
         """Return why this kind of solver cannot try the task, or None if it can."""

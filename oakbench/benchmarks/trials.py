@@ -29,6 +29,7 @@ from oakbench.benchmarks.task_set import (
     revision_of,
     scenario_name,
 )
+from oakbench.benchmarks.verification import stood_in
 from oakbench.catalog import Catalog
 from oakbench.catalog.selection import Selection, choose_profile, select_subjects, subject_fields
 from oakbench.documents.files import safe_file_name
@@ -73,7 +74,7 @@ class TaskTrials(SolverTrials):
     def row_fields(self, scenario: str, subject: str, operation: str) -> Row:
         task_set, name = self.task_set, self.base_names[scenario]
         benchmark, (split, task) = task_set.benchmark, task_set.tasks[name]
-        stood_in = list(environment_of(task).installs) if task_set.host.stands_in else []
+        installs = stood_in(task_set.host, environment_of(task))
         return {
             **subject_fields(self.selection.builds[subject], self.selection.catalog),
             **task_fields(
@@ -81,22 +82,25 @@ class TaskTrials(SolverTrials):
                 revision_of(benchmark),
                 task.task_id,
                 split,
-                stood_in,
+                installs,
                 benchmark.category_of(task),
             ),
             **self.run_context.fields(self.variants[scenario]),
         }
 
+    def skip_reason(self, scenario: str, subject: str) -> str | None:
+        task, variant = self.task_set.tasks[self.base_names[scenario]].task, self.variants[scenario]
+        needs_programs = task.env or not variant.is_chat
+        return (
+            (super().skip_reason(scenario, subject) if needs_programs else None)
+            or self.task_set.why_not_by(variant, task)
+            or self.task_set.why_not(environment_of(task))
+        )
+
     def run_trial(self, round_: Round, subject: str, new_folders: NewFolders) -> Steps:
         yield None  # the whole trial is one step
         name, variant = self.base_names[round_.scenario], self.variants[round_.scenario]
-        task = self.task_set.tasks[name].task
-        needs_subject = task.env or not variant.is_chat
-        if reason := (
-            (needs_subject and self.skip_reason(round_.scenario, subject))
-            or self.task_set.why_not_by(variant, task)
-            or self.task_set.why_not(environment_of(task))
-        ):
+        if reason := self.skip_reason(round_.scenario, subject):
             return [Outcome(TASK_ROW, "skipped", reason)]
         check = self.check_reference(name, round_.track, subject, new_folders)
         outcome = check.unless_failed(

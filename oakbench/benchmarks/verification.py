@@ -21,6 +21,7 @@ from oakbench.benchmarks.environment import (
     TESTS,
     BrokenVerifierError,
     Environment,
+    EnvironmentBuild,
     ForcedZero,
     Reward,
     Verifier,
@@ -42,6 +43,7 @@ from oakbench.environment import find_program
 from oakbench.errors import LaunchError, RunStoppedError
 from oakbench.execution.limits import enforcing
 from oakbench.results import artifacts
+from oakbench.subjects.packages import conda_create
 
 _ARCHIVED_LOGS = "verifier"
 _MOST_LOGS, _LARGEST_LOG_BYTES = 100, 20_000_000
@@ -223,13 +225,30 @@ def why_skipped(host: Host, env: Environment, sandboxed: bool) -> str | None:
     if env.installs and not host.stands_in:
         first = " ".join(env.installs[0].split())[:100]
         return f"needs_container: it installs `{first}`; if this machine has that, pass --host-stands-in"
+    if build_for(host, env):
+        return None
     absent = [name for name in env.tools if not (find_program(name, host.path) or find_program(name))]
-    return f"not_installed: it needs {', '.join(absent)} (--tools DIR)" if absent else None
+    remedy = "--tools DIR" + (", or micromamba to build its environment" if env.build else "")
+    return f"not_installed: it needs {', '.join(absent)} ({remedy})" if absent else None
+
+
+def build_for(host: Host, env: Environment) -> EnvironmentBuild | None:
+    """Return the task's build, unless the user provides the tools or this machine cannot build."""
+    return env.build if env.build and not (host.tools or host.stands_in) and conda_create(Path()) else None
+
+
+def stood_in(host: Host, env: Environment) -> list[str]:
+    """Return what a container would have installed, and the host stands in for."""
+    build = build_for(host, env)
+    return [*(env.installs if host.stands_in else ()), *(build.left_out if build else ())]
 
 
 def open_task_sandbox(sandbox: Sandbox, host: Host, env: Environment, scratch: Path) -> TaskSandbox:
-    """Make an empty sandbox with the working folder, tools, variables and limits of a task."""
+    """Make a sandbox with a task's working folder, tools, variables and limits. Raises TaskSandboxError."""
+    built = build.build() if (build := build_for(host, env)) else None
+    host = replace(host, tools=(str(built.programs),)) if built else host
     empty = TaskSandbox.open(sandbox, host, scratch, workdir=env.workdir, tools=env.tools)
+    empty.put({".": built.files} if built else {})
     return replace(empty, variables=env.variables, limits=env.limits)
 
 

@@ -75,9 +75,9 @@ def add_task_flags(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--dataset",
-        metavar="DIR",
+        metavar="PATH",
         type=nonempty,
-        help="the folder with your copy of the public dataset that the benchmark names",
+        help="your copy of the benchmark's public dataset: its folder, or its file of test tasks",
     )
     options.add_data_folder(parser)
 

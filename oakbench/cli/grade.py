@@ -7,6 +7,7 @@ from oakbench.cli import agent_options, options
 from oakbench.cli.benchmark import add_task_flags
 from oakbench.cli.output import Exit, check_output, inform, write_output
 from oakbench.documents.units import plural
+from oakbench.errors import InputError
 
 _FORMATS = ("json", "table", "markdown")
 
@@ -42,7 +43,6 @@ def execute_grade(args: argparse.Namespace) -> int:
     from oakbench.agent_workflow.sandbox.task_sandbox import Host
     from oakbench.benchmarks import load_benchmark
     from oakbench.benchmarks.answers import read_solvers
-    from oakbench.benchmarks.task_set import ALL, select_tasks
     from oakbench.documents.data_folders import absolute
     from oakbench.evaluation import evaluate
     from oakbench.reporting.markup import Items, as_markdown, as_terminal
@@ -52,12 +52,16 @@ def execute_grade(args: argparse.Namespace) -> int:
     check_output(
         args.output, (absolute(text) for each in args.answers for text in (each, each.partition("=")[2]))
     )
+    if args.output and args.output.suffix.lower() == ".html" and not args.format:
+        raise InputError(
+            "for a page, give --results DIR, and then run `oakbench report DIR --output FILE.html`"
+        )
     if args.results:
         require_usable(absolute(args.results))
     benchmark = load_benchmark(args.benchmark, data_dir=args.data, dataset=args.dataset)
     benchmark.tool_folders = tuple(str(absolute(folder)) for folder in args.tools or ())
     Host(benchmark.tool_folders).check()
-    answers = read_solvers(args.answers, {task.task_id for _, task in select_tasks(benchmark, ALL)})
+    answers = read_solvers(args.answers, benchmark)
     if len(answers) == 1 < len(set(args.answers)):
         inform("note: these files count as one solver's; to compare them, give each a name, as NAME=FILE")
     evaluation = evaluate(benchmark, answers, split=args.split, tasks=args.tasks, k=args.k)
@@ -77,6 +81,9 @@ def execute_grade(args: argparse.Namespace) -> int:
             inform(
                 f"note: {whose}left out {plural(unselected, 'answer')} to tasks beyond --split and --tasks"
             )
+        if missing := evaluation.missing(name):
+            tasks = plural(len(evaluation.splits), "task")
+            inform(f"note: {whose}{missing:,} of {tasks} had no answer, and scored 0")
         if zeros := sum(bool(each.trajectory.zero_reason) for each in samples):
             inform(f"note: {whose}zero_reasons in the JSON says why {plural(zeros, 'answer')} scored 0")
         if errors := [each.trajectory for each in samples if each.trajectory.error is not None]:

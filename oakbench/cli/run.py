@@ -101,11 +101,11 @@ def _describe_agent_trials(trials: "SolverTrials", rounds: Iterable["Round"]) ->
     """Describe the trials that the agents are about to run, and what they may cost."""
     from oakbench.agent_workflow.setup import is_metered
 
-    agent_setup, builds = trials.agent_setup, trials.selection.builds
+    agent_setup = trials.agent_setup
     count = sum(
-        builds[subject].program is not None
+        not trials.skip_reason(round_.scenario, subject)
         for round_ in rounds
-        if (variant := trials.variants.get(round_.scenario)) and variant.build.program
+        if round_.scenario in trials.variants
         for subject in round_.order
     )
     labels = []
@@ -153,6 +153,16 @@ def show_plan(setup: "AnySetup") -> None:
     show("\nround, scenario, track: order")
     for round_ in setup.plan:
         show(f"{round_.number} {round_.scenario} {round_.track}: {' '.join(round_.order)}")
+    if solvers and (skipped := _skipped_trials(solvers)):
+        show("")
+        show_table(skipped, ["will be skipped", "why"])
+
+
+def _skipped_trials(trials: "SolverTrials") -> list[tuple[str, str]]:
+    """Return each task or scenario with what is known, before any trial, to keep a solver from it."""
+    subjects = [name for name, build in trials.selection.builds.items() if build.program]
+    reasons = ((name, trials.skip_reason(name, subject)) for name in trials.variants for subject in subjects)
+    return list(dict.fromkeys((trials.base_names[name], reason) for name, reason in reasons if reason))
 
 
 def report_run(run: "AnyRun") -> int:

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 _PIECE_LENGTH = 12
 _SHORTEST_SECRET = 6  # masking anything shorter would only damage the text
+SHORTEST_ISSUED_KEY = 16
+"""A shorter key is one that somebody made up, such as 123456, and may be in an answer by chance."""
 _KEY_NAME = re.compile(r"TOKEN|SECRET|PASS|CREDENTIAL|COOKIE|(KEY|AUTH|_PAT|_PWD)$", re.IGNORECASE)
 
 

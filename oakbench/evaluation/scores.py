@@ -75,7 +75,13 @@ class Evaluation:
         """Whether there is only a score to give: one solver, one sample a task, and no cost or category."""
         first, *others = self.success.subjects
         has_cost = first.totals["cost_usd"].at_least is not None
-        return not (others or first.repeated or has_cost or first.by_category or self.k)
+        has_repeats = len(self.samples[first.subject]) > len(self.splits)
+        return not (others or has_repeats or has_cost or first.by_category or self.k)
+
+    def missing(self, solver: str) -> int:
+        """Return the number of selected tasks that the solver has no output for."""
+        graded = (sample.trajectory for sample in self.samples[solver])
+        return len(self.splits) - len({each.task_id for each in graded if each.output is not None})
 
     def summary(self, brief: bool = False) -> dict[str, Any]:
         """Return what `benchmark grade` prints. With `brief`, that is only one solver's counts and score."""
@@ -96,12 +102,11 @@ class Evaluation:
 
     def _counts(self, result: SubjectSuccess) -> dict[str, Any]:
         graded = [sample.trajectory for sample in self.samples[result.subject]]
-        answered = {each.task_id for each in graded if each.output is not None}
         return {
             "passed": result.solved,
             "total": result.trials,
             "score": result.mean_score,
-            "missing": len(self.splits) - len(answered),
+            "missing": self.missing(result.subject),
             "unselected": self.unselected[result.subject],
             "null": len(graded) - result.trials,
             "null_reasons": {each.task_id: each.error for each in graded if each.error is not None},

@@ -29,7 +29,7 @@ from oakbench.benchmarks.task_set import (
     load_task_set,
     revision_of,
 )
-from oakbench.benchmarks.verification import open_task_sandbox, why_skipped
+from oakbench.benchmarks.verification import open_task_sandbox, stood_in, why_skipped
 from oakbench.catalog import load_catalog
 from oakbench.documents.files import walk
 from oakbench.documents.formats import encoding_of
@@ -89,7 +89,7 @@ class HarborJob:
             task, env = scenario.task, environment_of(scenario.task)
             entries[task.task_id] = TaskInfo(
                 scenario.split,
-                list(env.installs) if task_set.host.stands_in else [],
+                stood_in(task_set.host, env),
                 env.reference is not None,
                 _build_image(task_set, sandbox, task, scratch / "images") if self._on_host else None,
             )

@@ -35,6 +35,7 @@ _ALWAYS_SHOWN = (
     "background_cpu_ms",
     "peak_rss_bytes",
 )
+_MOST_WARNINGS = 50
 _UNPAIRED = (
     "unpaired: the two runs were not interleaved, so anything that changed on the machine between them "
     "reads as a difference; `oakbench devloop` compares two builds in pairs"
@@ -170,8 +171,9 @@ class Report:
         ran = {arm.subject for s in self.sources for g in s.groups.values() for arm in g.labelled().values()}
         found = {}
         for manifest in self.manifests():
+            is_chat = "chat" in manifest and not manifest.get("agents")
             for name, entry in _entries(manifest, "subjects"):
-                if name in ran and isinstance(entry.get("disclosures"), list):
+                if name in ran and not is_chat and isinstance(entry.get("disclosures"), list):
                     policy = entry["policy"] if isinstance(entry.get("policy"), dict) else {}
                     found[name] = [f"{key.capitalize()}: {text}" for key, text in policy.items()]
                     found[name] += map(str, entry["disclosures"])
@@ -252,6 +254,8 @@ def build_report(
             warnings.append(
                 f"{lacking[0]} has no pass@{k}, since some task has fewer scored trials than that"
             )
+    if (more := len(warnings) - _MOST_WARNINGS) > 1:
+        warnings[_MOST_WARNINGS:] = [f"and {more:,} more"]
     report = Report(sources, shown, measured, confidence, warnings, subject, bool(metrics), best, solved)
     if subject is not None and subject not in report.subjects:
         raise InputError(f"--subject: {unknown('measured subject', subject, report.subjects)}")

@@ -149,5 +149,7 @@ def _success_remarks(result: SubjectSuccess) -> Iterator[str]:
     if result.left_out:
         counts = ", ".join(f"{count:,} {why}" for why, count in result.left_out.items())
         yield f"{result.subject}: not in the denominator: {counts}"
+    if result.score and len({trials for _, trials in result.by_scenario.values()}) > 1:
+        yield f"{result.subject}: some tasks have more trials; the mean score weighs each task alike"
     for words, count in result.flags.items():
         yield f"{result.subject}: {plural(count, 'trial')} {words}"

@@ -50,9 +50,14 @@ class TrialPages:
         for each in self.listed:
             tasks.setdefault(each.task_anchor, []).append(each)
         for trials in tasks.values():
-            first = trials[0]
-            other = next(
-                (each for each in reversed(trials) if each.trial.column != first.trial.column), trials[-1]
+            first, own = trials[0], trials[0].trial
+            other = max(
+                trials[1:] or trials,
+                key=lambda t: (
+                    t.trial.column != own.column,
+                    t.trial.row["round"] == own.row["round"],
+                    t.trial.rank,
+                ),
             )
             yield trials, {first.anchor, other.anchor}
 

@@ -203,7 +203,12 @@ class _Folder:
     def _session(self) -> Iterator[Part]:
         trajectory = self._json(artifacts.TRAJECTORY) or self._json(f"agent/{artifacts.TRAJECTORY}")
         if steps := _entries(trajectory.get("steps")):
+            agent = trajectory.get("agent")
+            tools = _entries(agent.get("tool_definitions") if isinstance(agent, dict) else None)
             yield from _step_parts(steps)
+            yield Part(
+                "Tools that were offered", "\n".join(_text(tool.get("function", tool)) for tool in tools)
+            )
         else:
             yield Part("Prompt", self._read(artifacts.PROMPT) or self._read("agent/instruction.md"))
             yield Part("Solution that was run", self._read(artifacts.SOLUTION))
@@ -238,6 +243,7 @@ def _step_parts(steps: Sequence[Mapping[str, Any]]) -> Iterator[Part]:
     for step in steps:
         is_prompt = step.get("source") == "user" and not has_prompt
         has_prompt |= is_prompt
+        yield Part("Reasoning", _text(step.get("reasoning_content")))
         yield Part(
             "Prompt" if is_prompt else _SPEAKERS.get(str(step.get("source")), "Message"),
             _text(step.get("message")),

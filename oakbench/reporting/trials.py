@@ -125,6 +125,7 @@ def _flags(row: Row) -> Mapping[str, object]:
         "ran without a sandbox, within reach of the oracles": row.get("sandboxed") is False,
         "ran out of time": row.get("outcome") == "timeout",
         "filled the model's context": row.get("context_full"),
+        "had a reply cut off at the limit on its length": row.get("reply_cut"),
         "could reach any host": row.get("network") == "all",
         "waited for the API after a rate limit or an error, which is part of the time": row.get("backoff_ms"),
         f"had answers from {row.get('model_reported')}": row.get("model_reported")

@@ -67,7 +67,9 @@ def newest_run(results_dir: Path, lane: str, purpose: str = "run") -> StoredRun:
     """Return the newest run of this lane and purpose, or raise InputError."""
     for run_dir in runs_newest_first(results_dir):
         manifest = read_manifest(run_dir)
-        if manifest.get("lane") == lane:
+        settings = manifest.get("settings")
+        is_for_another_command = isinstance(settings, dict) and settings.get("purpose", purpose) != purpose
+        if manifest.get("lane") == lane and not is_for_another_command:
             if not {"settings", "subjects", "machine", "filesystem"} <= manifest.keys():
                 raise InputError(f"{run_dir}: `oakbench run` did not start this run, so it cannot resume it")
             if manifest["settings"].get("purpose") == purpose:

@@ -89,13 +89,19 @@ def is_installed(package: Package) -> bool:
     return os.access(package.executable, os.X_OK) and not unfinished.exists()
 
 
+def conda_create(prefix: Path) -> list[str] | None:
+    """Return the command that installs packages of conda-forge there, or None if no program can."""
+    if (conda := next(filter(None, map(find_program, _CONDA_PROGRAMS)), None)) is None:
+        return None
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    return [str(conda), "create", "--quiet", "--yes", "--prefix", str(prefix), *channel]
+
+
 def install_methods(package: Package) -> Iterator[InstallMethod]:
     """Yield the install methods that this machine has the tools for, fastest first."""
     prefix, version = str(package.prefix), package.version
-    conda = str(next(filter(None, map(find_program, _CONDA_PROGRAMS)), ""))
-    create = [conda, "create", "--quiet", "--yes", "--prefix", prefix, "--override-channels"]
-    create += ["--channel", "conda-forge"]
-    if package.conda and conda:
+    create = conda_create(package.prefix)
+    if package.conda and create:
         yield InstallMethod("conda-forge", [[*create, f"{package.conda}={version}"]])
     if package.pip:
         add, release = (
@@ -106,7 +112,7 @@ def install_methods(package: Package) -> Iterator[InstallMethod]:
         if package.only_requires:
             pip = [[*add, *package.only_requires], [*add, "--no-deps", release]]
         too_old = package.python and sys.version_info < tuple(map(int, package.python.split(".")))
-        if too_old and conda:
+        if too_old and create:
             yield InstallMethod(
                 "PyPI, with conda-forge's Python", [[*create, f"python={package.python}", "pip"], *pip]
             )

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from oakbench.benchmarks import load_benchmark
 from oakbench.environment import base_env
+from oakbench.subjects.packages import cache_dir
 from tests.agents.commands import said
 from tests.benchmarks.making import grade
-from tests.support import cli, write, write_rows
+from tests.support import cli, git, in_folder, write, write_rows
 from tests.tasks.making import run
+from tests.tools import tool
 
 TESTS = "from calc import double\n\ndef test_zero():\n    assert double(0) == 0\n"
 PASS_EVERYTHING_HOOK = """import pytest
@@ -131,3 +134,43 @@ def test_an_instance_whose_commit_is_not_here_is_skipped_and_a_bad_one_names_its
     assert "cannot be made here" in run(tmp_path).rows[0]["skip_reason"]
     write_rows(tmp_path / "set/test.jsonl", [instance, instance | {"instance_id": "b", "FAIL_TO_PASS": "[]"}])
     assert "test.jsonl:2: FAIL_TO_PASS names no test" in run(tmp_path).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["data/test-00000-of-00001.parquet", "test/data-00000-of-00001.arrow"])
+def test_the_published_formats_are_read_as_a_file_or_in_their_folder(instance, tmp_path, name):
+    script = """
+import json, sys, datasets
+table, path = datasets.Dataset.from_list([json.loads(sys.argv[1])]), sys.argv[2]
+table.to_parquet(path) if path.endswith("parquet") else table.save_to_disk(path.rpartition("/")[0])
+"""
+    (path := tmp_path / "verified" / name).parent.mkdir(parents=True)
+    subprocess.run([tool("swebench"), "-c", script, json.dumps(instance), path], check=True)
+    for dataset in (path, tmp_path / "verified"):
+        (task,) = load_benchmark("swebench", dataset=dataset).test
+        assert (task.task_id, task.ground_truth) == (instance["instance_id"], instance["patch"])
+    path.write_bytes(path.read_bytes()[:200])
+    assert (
+        "cannot be read as Parquet or Arrow"
+        in cli("benchmark", "validate", "swebench", "--dataset", path).err
+    )
+
+
+@pytest.mark.slow
+def test_an_environment_is_built_from_the_harnesss_specification_once(instance, tmp_path, monkeypatch):
+    """The project poses as a release of marshmallow, whose specification has Python 3.9 and `.[dev]`."""
+    tool("micromamba"), tool("swebench"), tool("bwrap")
+    (cache := tmp_path / "cache").mkdir()
+    (cache / "subjects").symlink_to(cache_dir() / "subjects")
+    monkeypatch.setenv("OAKBENCH_CACHE", str(cache))
+    repository = (tmp_path / "set/repositories/some/calc").rename(tmp_path / "set/repositories/marshmallow")
+    git(repository, "reset", "--hard", instance["base_commit"])
+    setup = "setup(name='calc', py_modules=['calc'], extras_require={'dev': ['pytest']})"
+    write(repository / "setup.py", f"from setuptools import setup\n{setup}\n")
+    git(repository, "add", "-A"), git(repository, "commit", "-m", "Packaging")
+    changes = {"repo": "marshmallow-code/marshmallow", "version": "3.0", "base_commit": "HEAD"}
+    dataset = write_rows(tmp_path / "set/test.jsonl", [instance | changes])
+    runs = [in_folder(tmp_path, "benchmark", "validate", "swebench", "--dataset", dataset) for _ in range(2)]
+    assert [(ran.code, "building the environment" in ran.err) for ran in runs] == [(0, True), (0, False)]
+    shown = cli("show", runs[1].results, "some__calc-1/reference").out
+    assert "Python 3.9" in shown and "pytest-8.3.2" in shown  # the newest on the day of the cutoff

@@ -119,3 +119,9 @@ def test_the_packages_own_result_files_are_scored_by_category(bfcl):
     ).json
     scores = {name: each["score"] for name, each in found["solvers"][0]["by_category"].items()}
     assert scores == {"simple_python": 0.5, "irrelevance": 1}
+
+
+def test_a_reply_that_was_cut_before_it_began_is_no_refusal_to_call(bfcl, tmp_path):
+    replies = iter([says(reason="length"), says("None of them fits.")])
+    ran, _ = chat(tmp_path, "bfcl", lambda _: next(replies), "--tasks", "irrelevance_[01]")
+    assert [row["solved"] for row in ran.rows] == [False, True] and "1 trial had a reply cut off" in ran.out

@@ -7,8 +7,8 @@ import pytest
 
 from oakbench.benchmarks import load_benchmark
 from tests.agents.isolated import KEY
-from tests.benchmarks.making import declare, task
-from tests.evaluation.endpoint import chat, fails, says
+from tests.benchmarks.making import declare, grade, task
+from tests.evaluation.endpoint import chat, endpoint, fails, says
 from tests.support import cli, in_folder, write
 from tests.tools import tool
 
@@ -149,3 +149,33 @@ def test_code_is_graded_in_the_sandbox_and_work_on_files_is_skipped(tmp_path):
 def test_bad_usage_is_refused(tmp_path, sums, words, message):
     ran = in_folder(tmp_path, "benchmark", "run", sums, "--solver", "chat", *words)
     assert ran.code == 2 and message in ran.err and "hunter2" not in ran.err
+
+
+def test_a_made_up_key_that_is_also_the_answer_is_masked_only_in_errors(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "123456")
+    replies = in_turn(says("123456"), fails(400, "Not for the key 123456"))
+    ran, _ = chat(tmp_path, declare([task("a", "123456"), task("b")]), replies, "--retries", 0)
+    assert ran.rows[0]["solved"] and ran.rows[1]["detail"].endswith("the key ******")
+
+
+def test_a_run_is_resumed_past_a_later_grading_and_never_at_another_address_unasked(
+    tmp_path, sums, monkeypatch
+):
+    def run(*words):
+        return in_folder(
+            tmp_path, "benchmark", "run", sums, "--solver", "chat", "--live", "--model", "m", *words
+        )
+
+    with endpoint(in_turn(says("1"))) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        assert run("--max-tokens", 50).code == 4
+        grade(sums, {"a": "1"}, "--results", "results")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/other")
+        assert "the model's address" in run("--resume", "--max-tokens", 500).err
+        assert run("--resume", "--max-tokens", 500, "--base-url", server.url).code == 0
+    assert [each["path"] for each in server.requests] == ["/v1/chat/completions"] * 2
+
+
+def test_an_endpoint_that_rejects_every_call_stops_the_run(tmp_path, sums):
+    ran, requests = chat(tmp_path, sums, in_turn(fails(400, "Tools are not enabled")), "--runs", 50)
+    assert (ran.code, len(requests)) == (4, 30) and "Tools are not enabled" in ran.err

@@ -59,7 +59,13 @@ def test_files_without_names_are_one_solvers_unless_they_share_a_task():
 
 
 def test_a_task_with_more_samples_weighs_no_more():
-    assert grade(answers("a.jsonl", a="111111", b="0", c="0", d="0")).json["score"] == 1 / 4
+    assert grade(answers("a.jsonl", a="111111", b="0", c="0", d="0")).json["solvers"][0]["score"] == 1 / 4
+
+
+def test_a_list_of_texts_is_several_samples_and_missing_answers_are_pointed_out():
+    ran = grade(write(Path("a.jsonl"), lines({"task_id": "a", "output": ["1", "0"], "cost": "0,50"})))
+    assert (ran.json["passed"], ran.json["solvers"][0]["cost_usd"]["at_least"]) == (1, 0.5)
+    assert "3 of 4 tasks had no answer" in ran.err
 
 
 @pytest.mark.parametrize(

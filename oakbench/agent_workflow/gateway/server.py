@@ -43,7 +43,7 @@ class Gateway(CallLog):
         super().__init__(model, api_has_answered)
         self.routes = routes_of(mode)
         self.upstreams = {name: Upstream(route.url) for name, route in self.routes.items()}
-        self.secrets, self._mode = secrets_of(mode), mode
+        self.secrets, self._mode = secrets_of(mode, in_errors=True), mode
 
     def __enter__(self) -> Self:
         self._connections = Connections(lambda connection: Forwarder(connection, self))
@@ -178,6 +178,7 @@ class Forwarder(Handler):
         call.error = call.error or (None if reply.finished else _UNFINISHED)
         call.active_at, call.ended = time.monotonic(), True
         if call.error:
+            call.error = ApiError(call.error.cause, self._gateway.secrets.mask_text(call.error.message))
             response.held = [self._gateway.secrets.mask(b"".join(response.held))]
         return response
 

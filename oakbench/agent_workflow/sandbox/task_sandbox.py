@@ -142,7 +142,7 @@ class TaskSandbox:
                 else:
                     source(untrusted.make_folder(self.root, place))
         except Exception as error:  # a function may be a subclass's
-            cause = error if isinstance(error, OSError) else repr(error)
+            cause = error if isinstance(error, OSError | OakbenchError) else repr(error)
             raise TaskSandboxError(f"its files cannot be laid out: {cause}") from error
 
     def run_setup_steps(self, steps: Iterable[_Files | str]) -> None:

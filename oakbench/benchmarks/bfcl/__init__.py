@@ -94,7 +94,7 @@ class BfclBenchmark(Benchmark):
                 reply = yield Request(pending, tools)
                 calls = [{call.name: call.arguments} for call in reply.calls]
                 if not self.needs_conversation(task):
-                    return Ending(json.dumps(calls))
+                    return Ending(None if reply.was_cut and not (calls or reply.text) else json.dumps(calls))
                 steps.append(calls)
                 try:
                     results = self._call("execute", task.task_id, made) if calls else None

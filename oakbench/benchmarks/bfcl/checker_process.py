@@ -228,9 +228,13 @@ def check(task_id: str, output: str) -> str | None:
         return f"the checker could not read its answer: {error!r}"
     if verdict["valid"]:
         return None
+    if result == []:
+        return "it made no call"
+    if verdict.get("error_type") == "irrelevance_error:decoder_success":
+        return "it made a call, and none of the functions fits"
     fault = verdict["error"]
     fault = fault.get("error_message", fault) if isinstance(fault, dict) else fault
-    return " ".join(str(fault[0] if isinstance(fault, list) and fault else fault).split())
+    return " ".join(str(fault[0] if isinstance(fault, list) and fault else fault).split()).rstrip(".")
 
 
 def _language(category: str) -> str:

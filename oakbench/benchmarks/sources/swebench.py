@@ -4,6 +4,7 @@ The instances' local git repositories are only read. See docs/harbor.md.
 """
 
 import json
+import logging
 import os
 import shlex
 import shutil
@@ -12,16 +13,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandboxError
 from oakbench.benchmarks.environment import Environment, Reward, Solution, Verifier, VerifierResult
 from oakbench.benchmarks.sources.records import Record, read_records
 from oakbench.benchmarks.swebench import recorder, runners
+from oakbench.benchmarks.swebench.environments import AREA, InstanceBuild
 from oakbench.benchmarks.swebench.runners import RequiredTests, SuiteRunner
 from oakbench.benchmarks.task import SOURCE, Task
 from oakbench.documents.data_folders import absolute
 from oakbench.documents.loading import Place
 from oakbench.errors import InputError
+from oakbench.execution.untimed import HelperError, run_visibly
+from oakbench.subjects.cache import cached, digest_of
+from oakbench.subjects.packages import InstallError
 
 _TEXT_FIELDS = ("instance_id", "repo", "base_commit", "problem_statement", "patch", "test_patch")
+_PUBLISHED_FILES = ("data/{}-*.parquet", "{}*.parquet", "{}/*.arrow", "*{}.arrow", "data-*.arrow")
+_PARQUET = b"PAR1"
+_TABLE_STARTS = (_PARQUET, b"ARROW1", b"\xff\xff\xff\xff")
 _FIX = "/solution/fix.patch"
 TOOLS = ("git", "patch")
 BASE, TEST_PATCH = "/tests/base", "/tests/test.patch"
@@ -41,13 +50,41 @@ _FIND_HOOK_FILES = (
     r" -o -path ./sitecustomize.py -o -path ./.tox \) -prune -print0"
 )
 _RUNNER_FILES = ("tox.ini", "sympy/testing/runtests.py", "sympy/utilities/runtests.py")
+_NOT_CLONED: set[str] = set()
+_log = logging.getLogger(__name__)
 
 
 def read(entry: Mapping[str, Any], folder: Path, place: Place) -> dict[str, list[Task]]:
     return {
-        split: [_task(record, entry, folder) for record in read_records(absolute(name, folder))]
+        split: [
+            _task(record, entry, folder) for path in _files(name, split, folder) for record in _records(path)
+        ]
         for split, name in entry["files"].items()
     }
+
+
+def _files(name: str, split: str, folder: Path) -> list[Path]:
+    """Return the named file, or else the split's files as Hugging Face publishes and saves them."""
+    if not os.path.lexists(path := absolute(name, folder)):
+        for pattern in _PUBLISHED_FILES:
+            if found := sorted(folder.glob(pattern.format(split))):
+                return found
+    return [path]
+
+
+def _records(path: Path) -> Iterable[Record]:
+    try:
+        with path.open("rb") as file:
+            start = file.read(6)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    if not start.startswith(_TABLE_STARTS):
+        return read_records(path)
+    try:
+        rows = runners.call_harness("table_rows", str(path), start.startswith(_PARQUET))
+    except (HelperError, InstallError) as error:
+        raise InputError(f"{path}: cannot be read as Parquet or Arrow: {error}") from error
+    return [Record(path, number, fields) for number, fields in enumerate(rows, 1)]
 
 
 def _task(record: Record, entry: Mapping[str, Any], folder: Path) -> Task:
@@ -60,13 +97,18 @@ def _task(record: Record, entry: Mapping[str, Any], folder: Path) -> Task:
     tests = RequiredTests(_test_names(record, "FAIL_TO_PASS"), _test_names(record, "PASS_TO_PASS"))
     if not tests.fail_to_pass:
         raise record.error("FAIL_TO_PASS names no test, so doing nothing would pass")
-    base = partial(_export, _repository(fields["repo"], entry["repositories"], folder), fields["base_commit"])
+    repository = _repository(fields["repo"], entry["repositories"], folder)
+    export = partial(_export, repository, fields["repo"])
+    base = partial(export, fields["base_commit"])
     runner, test_patch = _runner(record, entry, tests), fields["test_patch"].removesuffix("\n") + "\n"
     signing_key = os.urandom(32)
     env = Environment(
         workdir=recorder.WORKDIR,
         setup=({".": base},),
         tools=(*TOOLS, *runner.tools),
+        build=InstanceBuild(fields, _version(fields), runner.specification, export)
+        if runner.specification
+        else None,
         answer_file=None,
         apply_output=APPLY,
         reference=Solution(f"{APPLY} < {_FIX}", {_FIX: fields["patch"]}),
@@ -86,15 +128,18 @@ def _task(record: Record, entry: Mapping[str, Any], folder: Path) -> Task:
     return Task(fields["instance_id"], fields["problem_statement"], fields["patch"], metadata, env)
 
 
+def _version(fields: Mapping[str, Any]) -> str:
+    """An export may have turned "5.0" into a number."""
+    version = fields.get("version") or ""
+    return f"{version}.0" if isinstance(version, int) else str(version)
+
+
 def _runner(record: Record, entry: Mapping[str, Any], tests: RequiredTests) -> SuiteRunner:
     if "test_command" in entry:
         return runners.of_command(entry["test_command"], tests)
     fields = record.fields
-    version = fields.get("version") or ""
-    # An export may have turned "5.0" into a number.
-    version = f"{version}.0" if isinstance(version, int) else str(version)
     try:
-        runner = runners.of_harness(fields["repo"], version, fields["test_patch"], tests)
+        runner = runners.of_harness(fields["repo"], _version(fields), fields["test_patch"], tests)
     except InputError as error:
         raise record.error(str(error)) from error
     return runner or runners.of_pytest(tests)
@@ -148,13 +193,31 @@ def _repository(name: str, known: str | Mapping[str, str], folder: Path) -> Path
     return next((path for path in (*clones, *places) if path.is_dir()), places[0])
 
 
-def _export(repository: Path, revision: str, target: Path) -> None:
+def _cloned(name: str) -> Path:
+    """Return a clone of one of SWE-bench's projects, from the cache."""
+
+    def clone(entry: Path) -> None:
+        _log.info(f"cloning {name}, which is then cached")
+        words = ["git", "clone", "--quiet", "--bare", f"https://github.com/{name}", str(entry / "clone")]
+        if run_visibly(["env", "GIT_TERMINAL_PROMPT=0", *words]):
+            _NOT_CLONED.add(name)
+            raise TaskSandboxError(problem)
+
+    problem = f"{name} could not be cloned from GitHub; put a clone in `repositories` beside the dataset"
+    if name in _NOT_CLONED:
+        raise TaskSandboxError(problem)
+    return cached(digest_of("clone", name), clone, AREA) / "clone"
+
+
+def _export(repository: Path, name: str, revision: str, target: Path) -> None:
     """Copy a revision's files without the history, whose later commits hold the fix."""
     from oakbench.catalog import load_catalog
     from oakbench.documents import untrusted
     from oakbench.runner import workdir
     from oakbench.vcs.own_repository import ExportedRevision
 
+    if not repository.exists() and name in runners.PROJECTS:
+        repository = _cloned(name)
     try:
         export = ExportedRevision(str(repository), revision, load_catalog(), workdir.choose_workdir(None))
     except InputError as error:

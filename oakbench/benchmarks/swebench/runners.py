@@ -12,7 +12,7 @@ from enum import IntEnum
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from oakbench.benchmarks.environment import LOGS, BrokenVerifierError, VerifierResult
@@ -175,6 +175,8 @@ class SuiteRunner(NamedTuple):
     """Folders of the repository that Python must search."""
     words: tuple[str, ...] = ()
     """The words of the test command. Any that is a file of the repository is restored with the tests."""
+    specification: Mapping[str, Any] | None = None
+    """How the harness sets the project up, if it knows it."""
 
 
 def unconfirmed_tests(key: bytes, tests: RequiredTests, finished: VerifierResult) -> set[str]:
@@ -194,7 +196,7 @@ def of_harness(repo: str, version: str, test_patch: str, tests: RequiredTests) -
     if repo not in PROJECTS or not version:
         return None
     try:
-        commands = _harness().call("commands", repo, version, test_patch, timeout_s=_TIMEOUT_S)
+        commands = call_harness("commands", repo, version, test_patch)
     except (HelperError, InstallError) as error:
         raise InputError(f"the instances of {repo} need the swebench package: {error}") from error
     if commands is None:
@@ -206,7 +208,8 @@ def of_harness(repo: str, version: str, test_patch: str, tests: RequiredTests) -
     options = [option for word in command.split() for option in _OPTIONS.get(word, ())]
     script = "\n".join([*edits, f"{command} {shlex.join([*options, *words])}"])
     tools = (program,) if uses_pytest else ()
-    return SuiteRunner(script, partial(_by_harness, repo, tests), tools, _IMPORT_PATHS, (*command.split(),))
+    failing, specification = partial(_by_harness, repo, tests), call_harness("specification", repo, version)
+    return SuiteRunner(script, failing, tools, _IMPORT_PATHS, (*command.split(),), specification)
 
 
 def of_command(command: Sequence[str], tests: RequiredTests) -> SuiteRunner:
@@ -221,6 +224,11 @@ def of_pytest(tests: RequiredTests) -> SuiteRunner:
         return SuiteRunner("true", _without_a_command)
     command = [*_PYTEST, _WRITE_JUNIT, "--junit-prefix=", *files]
     return SuiteRunner(f"exec {shlex.join(command)}", partial(_by_report, tests))
+
+
+def call_harness(function: str, *arguments: object) -> Any:
+    """Call a function of `harness_process`. Raises HelperError or InstallError."""
+    return _harness().call(function, *arguments, timeout_s=_TIMEOUT_S)
 
 
 @cache
@@ -240,7 +248,7 @@ def _by_harness(repo: str, tests: RequiredTests, finished: VerifierResult) -> se
     log = without_colour(finished.output)
     reported = {name: status.name for name, status in _reported(tests, finished).items()}
     try:
-        return set(_harness().call("failing", repo, log, reported, *tests, timeout_s=_TIMEOUT_S))
+        return set(call_harness("failing", repo, log, reported, *tests))
     except HelperError as error:
         raise BrokenVerifierError(str(error)) from error
 

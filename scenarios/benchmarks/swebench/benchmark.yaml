@@ -1,11 +1,10 @@
 name: swebench
-description: Resolve reported issues. The bundled task is oakbench's own; SWE-bench is read once exported to JSON Lines.
+description: Resolve reported issues. The bundled task is oakbench's own; --dataset reads SWE-bench itself.
 primary_metric: reward
 source: {type: harbor, revision: "2", path: tasks}
 solvers: [reference, "pipeline:swebench"]
 dependencies: [bash, python3]
-# The set is published as Parquet, which oakbench does not read. Export its test split to test.jsonl, and clone
-# its repositories into repositories/. The host must have what their tests need.
+# --dataset takes the published Parquet or Arrow, or JSON Lines. A project that is not in repositories/ is cloned.
 dataset:
   name: SWE-bench Verified
   url: https://github.com/SWE-bench/SWE-bench
