@@ -95,7 +95,7 @@ def _read_file(path: Path, ids: Collection[str], lists_are_samples: bool) -> Ans
         is_several = lists_are_samples and output and isinstance(output, list)
         samples = output if is_several and all(isinstance(each, str) for each in output) else [output]
         cost_of_each = cost and cost / len(samples)
-        answers.setdefault(task_id, []).extend(Answer(as_text(each), cost_of_each) for each in samples)
+        answers.setdefault(task_id, []).extend([Answer(as_text(each), cost_of_each) for each in samples])
     return answers
 
 

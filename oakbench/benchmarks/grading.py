@@ -79,13 +79,15 @@ def grade(
         try:
             reward = _verify(task_sandbox, task.env.verifier, reference, stored, folder, secrets)
         except BrokenVerifierError as error:
-            cause = _cause(stored, folder) or ""
-            is_new = missing_program(cause) and not missing_program(str(error))
-            return secrets.mask_text(f"{error}; {cause}" if is_new else str(error))
+            line = _cause(stored, folder) or ""
+            is_new = missing_program(line) and not missing_program(str(error))
+            return secrets.mask_text(f"{error}; {line}" if is_new else str(error))
         if isinstance(reward, ForcedZero):
             return ForcedZero(secrets.mask_text(reward.reason))
         trajectory = replace(with_reward(trajectory, benchmark.primary_metric, reward), verified=True)
-        trajectory = replace(trajectory, cause=_cause(stored, folder) if reward.score < 1 else None)
+        if reward.score < 1:
+            cause = reward.cause if isinstance(reward, ExplainedReward) else _cause(stored, folder)
+            trajectory = replace(trajectory, cause=cause and secrets.mask_text(cause))
     return grade_output(benchmark, trajectory)
 
 

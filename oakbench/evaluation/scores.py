@@ -61,6 +61,7 @@ class Evaluation:
         return records
 
     @cached_property
+    @garbage_collection_paused()
     def success(self) -> Success:
         """The figures that a report of the stored rows gives."""
         benchmark, splits = self.benchmark, "+".join(dict.fromkeys(self.splits.values()))
@@ -169,14 +170,17 @@ def evaluate(
             samples[name] = list(_ungraded(name, given, [task for _, task in selected], max(k or [1])))
     for name, own in samples.items():
         graded = grade_safely(benchmark, (sample.trajectory for sample in own))
-        samples[name] = [GradedSample(n, new, cost) for (n, _, cost), new in zip(own, graded, strict=True)]
+        with garbage_collection_paused():
+            samples[name] = [
+                GradedSample(n, new, cost) for (n, _, cost), new in zip(own, graded, strict=True)
+            ]
     unselected = {name: len(given.keys() - splits.keys()) for name, given in answers.items()}
     return Evaluation(benchmark, splits, samples, unselected, k)
 
 
 def _ungraded(name: str, given: GivenAnswers, tasks: Sequence[Task], k: int) -> Iterator[GradedSample]:
     outputs = [given.get(task.task_id) for task in tasks]
-    lists = [[each] if isinstance(each, str | Answer) else each or () for each in outputs]
+    lists = [[each] if isinstance(each, (str, Answer)) else each or () for each in outputs]
     fewest = min(filter(None, map(len, lists)), default=k)
     for task, own in zip(tasks, lists, strict=True):
         if 0 < len(own) < k:

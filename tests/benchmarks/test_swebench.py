@@ -75,7 +75,7 @@ def test_only_a_real_fix_resolves_an_instance_and_later_commits_are_hidden(insta
         (0, 1, 2),
         (0, 1, 2),
     ]
-    assert "double(n)" in said(ran)
+    assert "double(n)" in said(ran) and "test_calc.py::test_two did not pass" in ran.rows[0]["detail"]
     assert "future" not in said(ran)
 
 

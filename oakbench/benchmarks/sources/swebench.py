@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandboxError
+from oakbench.benchmarks.causes import explained
 from oakbench.benchmarks.environment import Environment, Reward, Solution, Verifier, VerifierResult
 from oakbench.benchmarks.sources.records import Record, read_records
 from oakbench.benchmarks.swebench import recorder, runners
@@ -167,7 +168,9 @@ def _put_recorder(key: bytes, runner: SuiteRunner, folder: Path) -> None:
 
 def _reward(runner: SuiteRunner, total: int, finished: VerifierResult) -> Reward:
     failing = runner.failing(finished)
-    return Reward(float(not failing and not finished.timed_out), total - len(failing), total)
+    reward = Reward(float(not failing and not finished.timed_out), total - len(failing), total)
+    # If no test passed, the log says more than a name would.
+    return explained(reward, f"{min(failing)} did not pass" if 0 < len(failing) < total else None)
 
 
 def _test_names(record: Record, key: str) -> list[str]:
