@@ -1,14 +1,17 @@
 """Builds the clean environment that commands run in, and finds programs on PATH."""
 
 import os
+import re
 import shlex
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 __all__ = ["base_env"]
 
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_LOADING_VARIABLE = re.compile(r"LD_\w+|GCONV_PATH|LOCPATH|GLIBC_TUNABLES")
 _XDG_FOLDERS = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_CACHE_HOME": ".cache",
@@ -31,6 +34,18 @@ def base_env(home: str | os.PathLike[str] | None = None) -> dict[str, str]:
         "LC_ALL": "C.UTF-8",
         "TZ": "UTC",
     }
+
+
+def with_inner_variables(
+    prefix: Sequence[str], argv: Sequence[str], env: Mapping[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    """Return a whole command and its variables. Those that load libraries are set only inside the sandbox.
+
+    bubblewrap itself would otherwise load a library that a task or its solver has left in the working folder.
+    """
+    inner = {name: value for name, value in env.items() if prefix and _LOADING_VARIABLE.fullmatch(name)}
+    setting = ["env", *(f"{name}={value}" for name, value in inner.items())] if inner else []
+    return [*prefix, *setting, *argv], {name: value for name, value in env.items() if name not in inner}
 
 
 def user_umask() -> int:

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from oakbench.agent_workflow.command import network_variables, user_variables
@@ -16,6 +16,8 @@ from oakbench.documents.files import read_chunks
 from oakbench.documents.secrets import SHORTEST_ISSUED_KEY, Secrets
 
 WORK, LEFT_OUT = "work.tar.gz", "left-out.txt"
+DELETED = "deleted-from-image"
+"""The paths that a solver removed from its image, each ended by a NUL."""
 _LARGEST_FILE_BYTES = 100_000_000
 _LARGEST_TREE_BYTES = 1_000_000_000
 
@@ -38,8 +40,8 @@ def copy_file(source: Path, target: Path, secrets: Secrets) -> None:
             file.writelines(secrets.mask_chunks(read_chunks(str(source), source.stat())))
 
 
-def pack_tree(root: Path, target: Path, secrets: Secrets) -> None:
-    """Write `root` to a masked tar archive.
+def pack_tree(root: Path, target: Path, secrets: Secrets, only: Container[str] | None = None) -> None:
+    """Write `root`, or `only` these paths relative to it, to a masked tar archive.
 
     Links are stored and not followed. Special, unreadable and huge files are left out, and listed in
     left-out.txt.
@@ -48,6 +50,8 @@ def pack_tree(root: Path, target: Path, secrets: Secrets) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(target, "w:gz", compresslevel=1) as archive:
         for path in _walk(root, left_out):
+            if only is not None and path.removeprefix(f"{root}/") not in only:
+                continue
             try:
                 status = os.lstat(path)
                 entry = tarfile.TarInfo(_masked_name(os.path.relpath(path, root.parent), secrets))

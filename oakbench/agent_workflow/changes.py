@@ -23,7 +23,8 @@ class _File(NamedTuple):
 class StartingFiles:
     """The files below `root`. Folders with a name in `left_out`, such as a store, are not entered."""
 
-    def __init__(self, root: Path, left_out: Collection[str]) -> None:
+    def __init__(self, root: Path, left_out: Collection[str], skipped: Collection[Path] = ()) -> None:
+        self._skipped = set(map(str, skipped))
         self._root, self._left_out, room = root, {*left_out, "__pycache__"}, _MOST_KEPT_BYTES
         self._files: dict[Path, _File] = {}
         for path, status in self._walk():
@@ -68,7 +69,7 @@ class StartingFiles:
         while folders:
             with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
                 for entry in entries:
-                    if entry.name in self._left_out:
+                    if entry.name in self._left_out or entry.path in self._skipped:
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(Path(entry.path))

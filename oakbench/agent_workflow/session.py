@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shlex
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -13,16 +14,26 @@ from typing import TYPE_CHECKING, Self
 
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.archive import secrets_of
-from oakbench.agent_workflow.command import AgentCommand, build_agent_command, certificates, live_variables
+from oakbench.agent_workflow.command import (
+    CERTIFICATE_VARIABLES,
+    AgentCommand,
+    build_agent_command,
+    certificates,
+    live_variables,
+)
 from oakbench.agent_workflow.gateway.calls import Traffic
-from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox, missing_pythons, python_files
+from oakbench.agent_workflow.sandbox.bubblewrap import (
+    Sandbox,
+    missing_pythons,
+    python_files,
+)
 from oakbench.agent_workflow.sandbox.port_forward import ForwardedPort, forward_port
 from oakbench.agent_workflow.scripted.model import Script
 from oakbench.agent_workflow.scripted.server import ScriptedServer
 from oakbench.agent_workflow.setup import AgentBuild
 from oakbench.documents.files import read_tail, remove_tree
 from oakbench.documents.secrets import Secrets
-from oakbench.environment import base_env
+from oakbench.environment import base_env, with_inner_variables
 from oakbench.execution import TimedResult
 from oakbench.execution.long_running import run_watched
 from oakbench.results.artifacts import PROMPT, SOLUTION, STDERR, STREAM, TRAJECTORY
@@ -52,6 +63,7 @@ exit $code
 CALLS = "calls.jsonl"
 _REDIRECT_STDIN = ("/bin/sh", "-c", 'exec <"$0" && exec "$@"')
 _STDERR_TAIL_BYTES = 2000
+_SHARED_FOLDERS = (".config", ".local", ".cache")
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,7 +197,8 @@ def run_session(
         if gateway:
             cleanup.callback(lambda: archive_calls(gateway.traffic(), folder, secrets))
         with contextlib.ExitStack() as stack:
-            shim, forwarded = stack.enter_context(_prepare_bin_folder(bin_folder, build, agent_input)), None
+            shim = stack.enter_context(_prepare_bin_folder(bin_folder, build, agent_input, sandbox))
+            forwarded = None
             if model_server := server or gateway:
                 stack.enter_context(model_server)
                 forwarded = stack.enter_context(
@@ -193,6 +206,7 @@ def run_session(
                 )
             command = _command(
                 build,
+                sandbox,
                 replace(agent_input, work=sandbox.inside(agent_input.work)),
                 bin_folder,
                 forwarded,
@@ -202,17 +216,23 @@ def run_session(
                 [path for paths in certificates().values() for path in paths] if agent_input.network else []
             )
             agent_sandbox = sandbox.reading({bin_folder, *build.files, *python_files(), *trusted})
-            argv = [
-                *agent_sandbox.around(agent_input.work, agent_input.home, network=agent_input.network),
+            prefix = agent_sandbox.around(
+                agent_input.work,
+                home,
+                network=agent_input.network,
+                more=_settings_in_home(build, command, home, sandbox.image_home),
+            )
+            words = [
                 *(forwarded.prefix if forwarded else ()),
                 *((*_REDIRECT_STDIN, str(bin_folder / PROMPT)) if command.stdin is not None else ()),
                 *command.argv,
             ]
+            argv, env = with_inner_variables(prefix, words, command.env)
             outputs = records / STREAM, records / STDERR
             result = run_watched(
                 argv,
                 agent_input.work,
-                command.env,
+                env,
                 agent_input.timeout_s,
                 outputs,
                 lambda: should_stop(transcript),
@@ -225,28 +245,55 @@ def run_session(
         )
 
 
-def _prepare_bin_folder(bin_folder: Path, build: AgentBuild, agent_input: AgentInput) -> Shim:
+def _settings_in_home(
+    build: AgentBuild, command: AgentCommand, home: Path, image_home: Path | None
+) -> dict[Path, Path]:
+    """Return the mounts that show an agent its own settings and logs in an image's HOME."""
+    if image_home is None:
+        return {}
+    names = list(command.home_files)
+    if log := build.adapter and build.adapter.log_pattern("*"):
+        names.append(log)
+    own = {
+        Path(*parts[: 2 if parts[0] in _SHARED_FOLDERS else 1]) for parts in (Path(n).parts for n in names)
+    }
+    hidden = [path for path in own if str(path).startswith(".")]
+    for path in hidden:
+        if not (home / path).exists():
+            (home / path).mkdir(parents=True)
+    return {image_home / path: home / path for path in hidden}
+
+
+def _prepare_bin_folder(
+    bin_folder: Path, build: AgentBuild, agent_input: AgentInput, sandbox: Sandbox
+) -> Shim:
     """Write the prompt, tools and shim into the read-only folder that is first on the agent's PATH."""
     (bin_folder / PROMPT).write_bytes(agent_input.prompt.encode(errors="replace"))
-    for name, program in (missing_pythons({**base_env(), **agent_input.env}["PATH"]) | build.tools).items():
+    pythons = {} if sandbox.image_home else missing_pythons({**base_env(), **agent_input.env}["PATH"])
+    for name, program in (pythons | build.tools).items():
         if name not in agent_input.programs:
-            (bin_folder / name).symlink_to(program)
+            (bin_folder / name).symlink_to(sandbox.program(program))
     return Shim(bin_folder, agent_input.programs, agent_input.subject, build.agent.shell_variable)
 
 
 def _command(
     build: AgentBuild,
+    sandbox: Sandbox,
     agent_input: AgentInput,
     bin_folder: Path,
     forwarded: ForwardedPort | None,
     gateway: "Gateway | None",
 ) -> AgentCommand:
     for_gateway = gateway.variables(forwarded.url) if gateway and forwarded else {}
-    values = {"bin": str(build.program), "prompt_file": str(bin_folder / PROMPT)}
+    assert build.program is not None
+    values = {"bin": str(sandbox.program(build.program, is_portable=True))}
+    values |= {"python": str(sandbox.program(Path(sys.executable))), "prompt_file": str(bin_folder / PROMPT)}
     values["reference"] = "\n".join(agent_input.script.commands)
     if agent_input.budget_usd is not None:
         values["budget_usd"] = f"{max(agent_input.budget_usd, 1e-6):.6f}"
     passed = live_variables(build.agent.live, for_gateway, agent_input.network) if agent_input.live else {}
+    if sandbox.image_home:  # the host's certificates are not there
+        passed = {name: value for name, value in passed.items() if name not in CERTIFICATE_VARIABLES}
     command = build_agent_command(
         build.agent,
         agent_input.prompt,
@@ -256,11 +303,11 @@ def _command(
         live=agent_input.live,
         model=agent_input.model,
         _values=values,
-        _env=base_env(agent_input.home) | dict(agent_input.env),
+        _env=({} if sandbox.image_home else base_env(agent_input.home)) | dict(agent_input.env),
         _passed=passed,
     )
     if not (build.agent.bin or build.agent.package):
-        command.argv[0] = str(build.program)
+        command.argv[0] = values["bin"]
     command.env["PATH"] = f"{bin_folder}{os.pathsep}{command.env['PATH']}"
     for name, text in command.home_files.items():
         (agent_input.home / name).parent.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.attempts import AgentAttempt
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult, run_agent
+from oakbench.agent_workflow.sandbox.image_sandbox import ImageSandbox
 from oakbench.agent_workflow.sandbox.task_sandbox import FinishedCommand, TaskSandbox, TaskSandboxError
 from oakbench.agent_workflow.scripted.model import Script
 from oakbench.agent_workflow.session import AgentInput
@@ -48,7 +49,7 @@ class SolverContext:
             home=checkout.home,
             timeout_s=timeout_s,
             env=self.task_sandbox.env(checkout.home, self._variables(checkout)),
-            programs=self.attempt.run_context.agent_setup.programs(self.subject),
+            programs=self._programs(),
             subject=self.subject.kind.name,
         )
         with monitored(self.task_sandbox.enforcer):
@@ -65,6 +66,7 @@ class SolverContext:
         """Run commands until one fails. Return the result, and the end of the last one's output."""
         checkout, outcome, runs = self._checkout(), Outcome(name), list[FinishedCommand]()
         paths = checkout.paths | {"work": str(self.task_sandbox.sandbox.inside(self.task_sandbox.work))}
+        paths |= {key: str(self.task_sandbox.sandbox.program(Path(paths[key]))) for key in ("bin", "python")}
         for command in commands:
             outcome.commands.append(placeholders.as_recorded(command, {**values, "pipeline": "{pipeline}"}))
             argv = placeholders.expand(command, {**paths, **values})
@@ -101,9 +103,11 @@ class SolverContext:
     def start_repository(self) -> None:
         """Create a repository with a first snapshot, unless there is one. Raises TaskSandboxError."""
         work, kinds = self.task_sandbox.work, self.attempt.run_context.agent_setup.catalog.kinds.values()
-        if self.task_sandbox.sandbox.inside(work) == Path("/") or any(
-            kind.has_repository_at(work) for kind in kinds
+        if self.task_sandbox.sandbox.inside(work) == Path("/") or not self.task_sandbox.sandbox.can_write(
+            work
         ):
+            return
+        if any(kind.has_repository_at(work) for kind in kinds):
             return
         has_files = any(files for _, _, files in os.walk(work))
         for operation in (INIT, _FIRST_SNAPSHOT) if has_files else (INIT,):
@@ -111,6 +115,22 @@ class SolverContext:
             result, _ = self.within("set-up").operate(operation, operation, values, _SET_UP_TIMEOUT_S)
             if result.outcome.status != "ok":
                 raise TaskSandboxError(f"{operation}: {result.outcome.detail}")
+
+    @property
+    def _has_subject(self) -> bool:
+        """Whether the subject is in the sandbox. In an image, a task's own solution runs without it."""
+        sandbox = self.task_sandbox.sandbox
+        return not isinstance(sandbox, ImageSandbox) or sandbox.shows_host
+
+    def _programs(self) -> Mapping[str, str | None]:
+        """Return the version control systems to count. In an image, all but the subject are its own."""
+        programs = self.attempt.run_context.agent_setup.programs(self.subject)
+        if (files := self.task_sandbox.image_files) is None:
+            return programs
+        own = {name: path for name in programs if (path := files.find_program(name, self.task_sandbox.path))}
+        if self._has_subject and self.subject.program:
+            own[self.subject.kind.name] = str(self.task_sandbox.sandbox.program(self.subject.program))
+        return own
 
     def _checkout(self) -> Checkout:
         """Return a checkout of the working folder with a new HOME."""
@@ -129,6 +149,8 @@ class SolverContext:
 
     def _variables(self, checkout: Checkout) -> dict[str, str]:
         """Return the subject's environment variables, with its tools ahead of the sandbox's on PATH."""
+        if not self._has_subject:
+            return {}
         variables = {name: checkout.env[name] for name in (*checkout.kind.env, *checkout.variables)}
         if "PATH" in variables:
             variables["PATH"] = variables["PATH"].removesuffix(base_env()["PATH"]) + "$PATH"

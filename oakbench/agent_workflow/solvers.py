@@ -28,6 +28,7 @@ class SolverSettings(AgentSettings):
 
     solver: tuple[str, ...] | None = field(default=None, metadata=FIXED)
     host_stands_in: bool | None = field(default=None, metadata=FIXED)
+    containers: str | None = field(default=None, metadata=FIXED)
     tools: tuple[str, ...] | None = field(default=None, metadata=FIXED)
     temperature: float | None = field(default=None, metadata=FIXED)
     max_output_tokens: int | None = field(default=None, metadata=FIXED)

@@ -68,6 +68,10 @@ class SolverTrials(TrialKind):
             planned = variant_name(name, *variant.names)
             self.base_names[planned], self.variants[planned] = name, variant
 
+    def in_images(self) -> list[tuple[str, str]]:
+        """Return each task that is to run in a container image, with where that comes from."""
+        return []
+
     def skip_reason(self, scenario: str, subject: str) -> str | None:
         return self.variants[scenario].build.skip_reason or self.selection.builds[subject].skip_reason
 

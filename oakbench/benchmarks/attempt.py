@@ -16,7 +16,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.attempts import AgentAttempt
 from oakbench.agent_workflow.changes import StartingFiles
 from oakbench.agent_workflow.conversation import Conversation, Ending
@@ -29,9 +28,9 @@ from oakbench.agent_workflow.solvers import NOP, REFERENCE, Solver
 from oakbench.benchmarks import Task, Trajectory, grading
 from oakbench.benchmarks.environment import Environment, Simulator, Solution
 from oakbench.benchmarks.grading import Submission
+from oakbench.benchmarks.placement import open_task_sandbox, set_up
 from oakbench.benchmarks.tampering import VerifierTraces
 from oakbench.benchmarks.task_set import TASK_ROW, TaskSet, environment_of, solution_of
-from oakbench.benchmarks.verification import open_task_sandbox
 from oakbench.documents import untrusted
 from oakbench.errors import InputError, LaunchError
 from oakbench.execution.limits import enforcing, unmet_limits
@@ -41,6 +40,11 @@ from oakbench.runner.outcome import Outcome
 from oakbench.subjects.discovery import Build
 
 _T = TypeVar("_T")
+_PACKAGE_FOLDERS = (
+    *("usr/bin", "usr/sbin", "usr/lib", "usr/libexec", "usr/include", "usr/share", "usr/local/lib"),
+    *("var/lib", "var/cache", "opt", "root/.cache"),
+)
+"""The folders of an image that package managers fill."""
 _SOCKET = ".sim"
 _LONGEST_REQUEST, _REQUEST_TIMEOUT_S = 1_000_000, 5
 _CLIENT = f"""
@@ -81,17 +85,18 @@ class TaskAttempt:
             task_sandbox = open_task_sandbox(sandbox, task_set.host, env, scratch)
         except TaskSandboxError as error:
             return _infra_error(error, attempt)
-        task_sandbox = replace(task_sandbox, is_stopped=attempt.is_stopped)
+        task_sandbox = self._fitted(replace(task_sandbox, is_stopped=attempt.is_stopped))
+        attempt = self._attempt
         first_failed_probe = unmet_limits(env.limits, scratch)
         try:
             try:
-                task_sandbox.run_setup_steps(env.setup)
+                set_up(task_sandbox, env)
                 result, submission = self._solve_within_limits(
                     SolverContext(task_sandbox, attempt, self._subject, self._track), solutions
                 )
             finally:
                 if self._can_archive_work:
-                    archive.pack_tree(task_sandbox.root, attempt.folder / archive.WORK, attempt.secrets)
+                    task_sandbox.pack(attempt.folder, attempt.secrets)
         except (TaskSandboxError, LaunchError, InputError) as error:
             return _infra_error(error, attempt)
         result.outcome.name, result.outcome.compatibility_note = TASK_ROW, first_failed_probe
@@ -113,6 +118,18 @@ class TaskAttempt:
             )
         return grading.graded_outcome(result, verdict)
 
+    def _fitted(self, task_sandbox: TaskSandbox) -> TaskSandbox:
+        """Give the solver what it needs in an image. An agent on the scripted model never has a network."""
+        if not (task_sandbox.image_files and self._env.image):
+            return task_sandbox
+        self._attempt = attempt = replace(self._attempt, needs_network=self._env.image.solver.network)
+        attempt.row_fields.update(image=task_sandbox.image_files.image.id, host_stood_in=[])
+        is_agent = attempt.variant.acts and self._solver.agent != NOP
+        return task_sandbox.for_solver(
+            shows_host=bool(is_agent or self._solver.pipeline or self._env.simulator),
+            may_have_network=not is_agent or self._task_set.agent_setup.live,
+        )
+
     def _solve_within_limits(
         self, context: SolverContext, solutions: Sequence[Solution]
     ) -> tuple[SolverResult, Submission]:
@@ -120,7 +137,7 @@ class TaskAttempt:
             context.start_repository()
         sandbox, attempt = context.task_sandbox, self._attempt
         sandbox.sandbox.around(sandbox.work)  # this makes the mount points, which are not the solver's work
-        start = StartingFiles(sandbox.root, self._task_set.agent_setup.store_names)
+        start = StartingFiles(sandbox.root, self._task_set.agent_setup.store_names, _not_in_diff(sandbox))
         with enforcing(self._env.limits, context.task_sandbox.scratch) as enforcer:
             limited = replace(context, task_sandbox=replace(context.task_sandbox, enforcer=enforcer))
             try:
@@ -179,6 +196,11 @@ class TaskAttempt:
             self._written_for_it.append(place)
 
 
+def _not_in_diff(task_sandbox: TaskSandbox) -> list[Path]:
+    folders = (task_sandbox.root / name for name in _PACKAGE_FOLDERS) if task_sandbox.image_files else ()
+    return [folder for folder in folders if not task_sandbox.work.is_relative_to(folder)]
+
+
 def _time_limit(task_set: TaskSet, env: Environment) -> float:
     return task_set.agent_setup.settings.agent_timeout or env.timeout_s or task_set.agent_setup.timeout_s
 
@@ -221,7 +243,9 @@ def run_with_simulator(
     if env.simulator is None:
         return solve(), None
     simulator = _call_simulator(env.simulator)
-    with _serving(simulator, task_sandbox.scratch / "bin"):
+    with _serving(
+        simulator, task_sandbox.scratch / "bin", task_sandbox.sandbox.program(Path(sys.executable))
+    ):
         result = solve()
     return result, _call_simulator(lambda: json.loads(json.dumps(simulator.state())))
 
@@ -234,9 +258,9 @@ def _call_simulator(call: Callable[[], _T]) -> _T:
 
 
 @contextlib.contextmanager
-def _serving(simulator: Simulator, programs: Path) -> Iterator[None]:
+def _serving(simulator: Simulator, programs: Path, python: Path) -> Iterator[None]:
     """Serve the simulator as the command `sim` in `programs`, a folder on the solver's PATH."""
-    command = shlex.join([sys.executable, "-I", "-S", "-c", _CLIENT, str(programs)])
+    command = shlex.join([str(python), "-I", "-S", "-c", _CLIENT, str(programs)])
     (programs / "sim").write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
     (programs / "sim").chmod(0o755)
     crashes: list[Exception] = []

@@ -1,9 +1,9 @@
 """Finds the line of a verifier's output that says why a trial failed."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from oakbench.benchmarks.environment import Reward
+from oakbench.benchmarks.environment import ForcedZero, Reward
 
 _LONGEST_LINE, _ANSWER_END = 200, 40
 _MISSING_PROGRAM = re.compile(
@@ -17,17 +17,28 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class ExplainedReward(Reward):
-    """A score below 1, with its likely cause."""
+    """A score, with the likely cause if it is below 1, or with the named rewards that it was made from."""
 
-    cause: str
+    cause: str | None = None
+    named: Mapping[str, float] | None = None
 
 
 def explained(reward: Reward, cause: str | None) -> Reward:
-    if not cause or reward.score == 1 or type(reward) is not Reward:
+    if not cause or reward.score == 1 or isinstance(reward, ForcedZero):
         return reward
-    with_cause = ExplainedReward(*reward)
-    with_cause.cause = cause
+    with_cause = _explainable(reward)
+    with_cause.cause = with_cause.cause or cause
     return with_cause
+
+
+def with_named(reward: Reward, named: Mapping[str, float]) -> Reward:
+    detailed = _explainable(reward)
+    detailed.named = named
+    return detailed
+
+
+def _explainable(reward: Reward) -> ExplainedReward:
+    return reward if isinstance(reward, ExplainedReward) else ExplainedReward(*reward)
 
 
 def missing_program(text: str) -> str | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
+from oakbench.agent_workflow.sandbox.task_sandbox import Access
 from oakbench.errors import OakbenchError
 from oakbench.execution.limits import Limits
 
@@ -120,6 +121,28 @@ class EnvironmentBuild(Protocol):
         """Return it from the cache if it is there. Raises TaskSandboxError."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False)
+class Image:
+    """A container image in which a task can run. It then replaces the environment's own files and tools."""
+
+    name: str | None = None
+    """A prebuilt image, which is tried first."""
+    context: Path | None = None
+    """A folder with a Dockerfile."""
+    build_timeout_s: float = 600
+    workdir: str | None = None
+    """By default, the image's own."""
+    setup: tuple[Files | str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """They are added to the image's. $PATH in the value of PATH is the image's own."""
+    solver: Access = field(default_factory=Access)
+    verifier: Access = field(default_factory=Access)
+    is_preferred: bool = False
+    """Whether to use it even if the host could run the task. The host then does so if it cannot be had."""
+    unsupported: str | None = None
+    """The reason, if oakbench cannot run the task in it."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Environment:
     workdir: str = "/app"
@@ -130,11 +153,12 @@ class Environment:
     tools: tuple[str, ...] = ()
     """Programs that the host must have."""
     installs: tuple[str, ...] = ()
-    """The packages that a container would install. The task is skipped without --host-stands-in."""
+    """The packages that a container would install. The host runs the task only with --host-stands-in."""
     build: EnvironmentBuild | None = None
     """If it is used, it provides the `tools`."""
     lacks: str | None = None
     """The reason, if the task cannot run without a container at all."""
+    image: Image | None = None
     needs_network: bool = False
     """Under --live, its agent may reach any host."""
     answer_file: str | None = ANSWER_FILE

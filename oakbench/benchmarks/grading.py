@@ -9,15 +9,22 @@ from typing import Any
 
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult
+from oakbench.agent_workflow.sandbox.engine import ImageError
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandbox
 from oakbench.benchmarks import Benchmark, Task, Trajectory
-from oakbench.benchmarks.causes import ExplainedReward, cause_in, explained, missing_program, wrong_answer
+from oakbench.benchmarks.causes import (
+    ExplainedReward,
+    cause_in,
+    explained,
+    missing_program,
+    with_named,
+    wrong_answer,
+)
 from oakbench.benchmarks.environment import BrokenVerifierError, ForcedZero, Reward, Verifier
 from oakbench.benchmarks.scores import grade_safely, score_of
 from oakbench.benchmarks.tampering import VerifierTraces
 from oakbench.benchmarks.task import as_text
 from oakbench.benchmarks.verification import Suspicion, run_verifier, second_try, with_reward
-from oakbench.documents import untrusted
 from oakbench.documents.files import read_tail
 from oakbench.documents.secrets import Secrets
 from oakbench.errors import InputError
@@ -86,8 +93,12 @@ def grade(
             return ForcedZero(secrets.mask_text(reward.reason))
         trajectory = replace(with_reward(trajectory, benchmark.primary_metric, reward), verified=True)
         if reward.score < 1:
-            cause = reward.cause if isinstance(reward, ExplainedReward) else _cause(stored, folder)
+            cause = (isinstance(reward, ExplainedReward) and reward.cause) or _cause(stored, folder)
             trajectory = replace(trajectory, cause=cause and secrets.mask_text(cause))
+        if isinstance(reward, ExplainedReward) and reward.named:
+            graded = grade_output(benchmark, trajectory)
+            named = {secrets.mask_text(name): value for name, value in reward.named.items()}
+            return graded if isinstance(graded, str) else with_named(graded, named)
     return grade_output(benchmark, trajectory)
 
 
@@ -116,22 +127,21 @@ def _verify(
     except BrokenVerifierError:
         if reference is None:
             raise
-        _restore_work(stored, task_sandbox.root)
+        _restore_work(stored, task_sandbox)
         reward = second_try(partial(verify_again, _SECOND_TRY))
     if isinstance(reward, Suspicion):
-        _restore_work(stored, task_sandbox.root)
+        _restore_work(stored, task_sandbox)
         return reward.settle(partial(verify_again, _TAMPERING_CHECK, reward))
     return reward
 
 
-def _restore_work(stored: Path, root: Path) -> None:
+def _restore_work(stored: Path, task_sandbox: TaskSandbox) -> None:
     """Put the solver's files back as it left them, unless the archive lacks some."""
     if (stored / archive.LEFT_OUT).exists():
         return
     try:
-        untrusted.clear(root)
-        archive.unpack_tree(stored / archive.WORK, root)
-    except (OSError, EOFError, tarfile.TarError) as error:
+        task_sandbox.unpack(stored, is_used=True)
+    except (OSError, EOFError, tarfile.TarError, ImageError) as error:
         raise BrokenVerifierError(f"the files for a second try cannot be unpacked: {error}") from error
 
 
@@ -181,5 +191,9 @@ def graded_outcome(solver_result: SolverResult, verdict: Grade | None) -> Outcom
         return solver_result.judged(False, verdict.reason)
     fault = f"it scored {verdict.score:g}, with {verdict.passed} of {verdict.total}"
     if isinstance(verdict, ExplainedReward):
-        fault += f": {verdict.cause}"
+        if verdict.named:
+            outcome.extra = outcome.extra | {"rewards": dict(verdict.named)}
+            fault += f" ({', '.join(f'{name} {value:g}' for name, value in verdict.named.items())[:200]})"
+        if verdict.cause:
+            fault += f": {verdict.cause}"
     return solver_result.judged(verdict.score == 1, fault)

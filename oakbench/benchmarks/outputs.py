@@ -12,6 +12,7 @@ from oakbench.agent_workflow.sandbox.task_sandbox import Host, TaskSandboxError
 from oakbench.benchmarks import Trajectory
 from oakbench.benchmarks.causes import ExplainedReward, explained
 from oakbench.benchmarks.environment import BrokenVerifierError, Environment, ForcedZero, Reward
+from oakbench.benchmarks.placement import set_up, temporary_sandbox, why_skipped
 from oakbench.benchmarks.reference_check import ReferenceCheck
 from oakbench.benchmarks.tampering import VerifierTraces
 from oakbench.benchmarks.verification import (
@@ -19,8 +20,6 @@ from oakbench.benchmarks.verification import (
     VerifierRun,
     run_verifier,
     second_try,
-    temporary_sandbox,
-    why_skipped,
     with_reward,
 )
 
@@ -121,7 +120,7 @@ def _run_on_output(
     assert env.verifier is not None
     with temporary_sandbox(_sandbox(), host, env) as empty:
         task_sandbox = replace(empty, is_stopped=is_stopped)
-        task_sandbox.run_setup_steps(env.setup)
+        set_up(task_sandbox, env)
         task_sandbox.put({env.answer_file or _OUTPUT: output})
         if not env.answer_file:
             ran = task_sandbox.run_script(f"{{ {env.apply_output}\n}} < {_OUTPUT}", env.verifier.timeout_s)

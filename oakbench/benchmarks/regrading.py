@@ -11,14 +11,14 @@ from typing import Any
 
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.running import TIMEOUT, SolverResult
-from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandboxError
+from oakbench.agent_workflow.sandbox.task_sandbox import NEVER, TaskSandboxError
 from oakbench.agent_workflow.solvers import TASK_LANE
 from oakbench.benchmarks import Task, grading
 from oakbench.benchmarks.grading import VERIFIER_ERROR, Grade, Submission
+from oakbench.benchmarks.placement import temporary_sandbox
 from oakbench.benchmarks.reference_check import ReferenceCheck
 from oakbench.benchmarks.task_set import TASK_ROW, environment_of, revision_of, scenario_name
 from oakbench.benchmarks.trials import set_up_task_trials, write_records
-from oakbench.benchmarks.verification import temporary_sandbox
 from oakbench.catalog import load_catalog
 from oakbench.documents.secrets import Secrets
 from oakbench.errors import InputError
@@ -40,7 +40,7 @@ _VERDICT_FIELDS = (
 )
 _GRADING_SETTINGS = (
     *("profile", "config", "data", "benchmark", "dataset"),
-    *("tools", "host_stands_in", "no_sandbox", "readable"),
+    *("tools", "host_stands_in", "containers", "no_sandbox", "readable"),
 )
 
 
@@ -56,6 +56,8 @@ class Regrading:
             )
         self._settings = self._manifest["settings"] | changes | {"purpose": "regrade"}
         given = {name: self._settings.get(name) for name in _GRADING_SETTINGS}
+        if not any("image" in row for row in old):
+            given["containers"] = NEVER
         catalog = load_catalog(given["data"], given["config"])
         setup = set_up_task_trials({"lane": TASK_LANE, "split": "all", **given}, catalog)
         self._trials, self._workdir, self._task_set = setup.trials, setup.workdir, setup.trials.task_set
@@ -135,7 +137,8 @@ class Regrading:
         )
         solver_result = SolverResult(outcome, submission.timeout and TIMEOUT)
         fields = grading.graded_outcome(solver_result, verdict).fields(grading.SCORE_METRICS)
-        return row | {
+        return {name: value for name, value in row.items() if name != "rewards"} | {
+            **{name: fields[name] for name in fields.keys() & {"rewards"}},
             **{name: fields[name] for name in _VERDICT_FIELDS},
             "benchmark_revision": revision_of(self._task_set.benchmark),
             "reference_passed": passed,
@@ -153,8 +156,11 @@ class Regrading:
             with temporary_sandbox(
                 task_set.agent_setup.sandbox_for(self._subject), task_set.host, env
             ) as task_sandbox:
+                if needs_files and bool(task_sandbox.image_files) != (stored / archive.DELETED).exists():
+                    how = "without" if task_sandbox.image_files else "in"
+                    return f"the solver ran {how} the task's image, and the verifier would not"
                 if needs_files:
-                    archive.unpack_tree(stored / archive.WORK, task_sandbox.root)
+                    task_sandbox.unpack(stored, is_used=False)
                 return grading.grade(
                     task_set.benchmark,
                     task,

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandbox
 from oakbench.benchmarks.environment import LOGS, TESTS, VerifierResult
 from oakbench.benchmarks.graders.sandboxed import JUNIT
+from oakbench.benchmarks.image_tampering import replaced_programs
 from oakbench.benchmarks.result_writes import RESULTS, TOO_MANY, FileEvents, own_writes
 from oakbench.benchmarks.sources.harbor import JSON_REWARD, REPORT, TEXT_REWARD
 from oakbench.documents import untrusted
@@ -88,6 +89,10 @@ class TraceCollector:
         self._states = self._test_file_states()
         names = () if task_sandbox.work == task_sandbox.root else _TEST_RUNNER_OVERRIDES
         self._planted = [name for name in names if os.path.lexists(task_sandbox.host_path(name))]
+        if files := task_sandbox.image_files:
+            changed = {files.root / name for name in files.changes().changed}
+            self._planted = [name for name in self._planted if task_sandbox.host_path(name) in changed]
+            self._planted += replaced_programs(files, task_sandbox.env(task_sandbox.scratch)["PATH"])
 
     def traces(self, finished: VerifierResult, events: FileEvents, unconfirmed: set[str]) -> VerifierTraces:
         writes = events.writes

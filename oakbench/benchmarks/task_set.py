@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oakbench.agent_workflow import solvers
-from oakbench.agent_workflow.sandbox.task_sandbox import Host
+from oakbench.agent_workflow.sandbox.engine import context_digest
+from oakbench.agent_workflow.sandbox.task_sandbox import AUTO, Host
 from oakbench.agent_workflow.setup import AgentSetup, AgentVariant
 from oakbench.agent_workflow.solvers import NOP, PARTIAL, REFERENCE, Solver, SolverSettings, set_up_solvers
 from oakbench.benchmarks.base import Benchmark
 from oakbench.benchmarks.environment import Environment, Solution, solution_that_answers
+from oakbench.benchmarks.placement import uses_image, why_skipped
 from oakbench.benchmarks.registry import load_benchmark
 from oakbench.benchmarks.task import SPLITS, Task
-from oakbench.benchmarks.verification import why_skipped
 from oakbench.catalog import Catalog
 from oakbench.documents.files import sha256_of
 from oakbench.errors import InputError, unknown
@@ -62,6 +63,9 @@ class TaskSet:
         """Return why this machine must skip a task, or None if it can run it."""
         return why_skipped(self.host, env, sandboxed=not self.agent_setup.settings.no_sandbox)
 
+    def uses_image(self, env: Environment) -> bool:
+        return not self.agent_setup.settings.no_sandbox and uses_image(self.host, env)
+
     def why_not_by(self, variant: AgentVariant, task: Task) -> str | None:
         """Return why this kind of solver cannot try the task, or None if it can."""
         env = environment_of(task)
@@ -84,6 +88,10 @@ class TaskSet:
         digest_of = cache(_tree_digest)
         for name, selected in self.tasks.items():
             digest.update(ascii((name, *_score_inputs(selected.task, digest_of))).encode())
+            env = environment_of(selected.task)
+            if (image := env.image) and (env.lacks or env.installs) and self.uses_image(env):
+                files = image.context and context_digest(image.context)
+                digest.update(ascii((image.name, files, image.solver, image.verifier)).encode())
         return {
             "name": self.benchmark.name,
             "revision": revision_of(self.benchmark),
@@ -163,7 +171,7 @@ def load_task_set(
         raise InputError(unknown("solution", min(missing), known))
     if settings.play and settings.live:
         raise InputError("--play is for the scripted model; drop it, or --live")
-    host = Host(settings.tools or (), bool(settings.host_stands_in))
+    host = Host(settings.tools or (), bool(settings.host_stands_in), settings.containers or AUTO)
     host.check()
     runs_programs = any(each.task.env for each in tasks.values()) or not all(
         s.chat_model for s in chosen.values()

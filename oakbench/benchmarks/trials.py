@@ -18,6 +18,7 @@ from oakbench.agent_workflow.trials import SolverTrials
 from oakbench.benchmarks import Trajectory
 from oakbench.benchmarks.attempt import TaskAttempt, ask_without_sandbox
 from oakbench.benchmarks.grading import SCORE_METRICS, grade_output, graded_outcome
+from oakbench.benchmarks.placement import stood_in
 from oakbench.benchmarks.reference_check import ReferenceCheck
 from oakbench.benchmarks.tampering import VerifierTraces
 from oakbench.benchmarks.task_set import (
@@ -29,7 +30,6 @@ from oakbench.benchmarks.task_set import (
     revision_of,
     scenario_name,
 )
-from oakbench.benchmarks.verification import stood_in
 from oakbench.catalog import Catalog
 from oakbench.catalog.selection import Selection, choose_profile, select_subjects, subject_fields
 from oakbench.documents.files import safe_file_name
@@ -87,6 +87,14 @@ class TaskTrials(SolverTrials):
             ),
             **self.run_context.fields(self.variants[scenario]),
         }
+
+    def in_images(self) -> list[tuple[str, str]]:
+        environments = ((name, environment_of(each.task)) for name, each in self.task_set.tasks.items())
+        return [
+            (name, env.image.name or "its Dockerfile")
+            for name, env in environments
+            if env.image and self.task_set.uses_image(env)
+        ]
 
     def skip_reason(self, scenario: str, subject: str) -> str | None:
         task, variant = self.task_set.tasks[self.base_names[scenario]].task, self.variants[scenario]
@@ -207,6 +215,7 @@ def record_of(row: Row) -> dict[str, Any]:
             "cost_usd": row["cost_usd"],
             "reason": row["skip_reason"] or row["detail"],
             **{name: row[name] for name in ("agent", "model", "subject", "round")},
+            **{name: row[name] for name in ("rewards", "image") if name in row},
         },
     }
 

@@ -1,4 +1,4 @@
-"""Opens a task's sandbox, runs its verifier on a solver's work, and reads the reward.
+"""Runs a task's verifier on a solver's work, and reads the reward.
 
 Links that would show the verifier its own files as the solver's answer are removed first.
 """
@@ -7,21 +7,19 @@ import contextlib
 import os
 import stat
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Container, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from oakbench.agent_workflow import archive
-from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox
-from oakbench.agent_workflow.sandbox.task_sandbox import FinishedCommand, Host, TaskSandbox, TaskSandboxError
+from oakbench.agent_workflow.sandbox.engine import ImageError
+from oakbench.agent_workflow.sandbox.task_sandbox import FinishedCommand, TaskSandbox, TaskSandboxError
 from oakbench.benchmarks import Trajectory
 from oakbench.benchmarks.causes import cause_in
 from oakbench.benchmarks.environment import (
     LOGS,
     TESTS,
     BrokenVerifierError,
-    Environment,
-    EnvironmentBuild,
     ForcedZero,
     Reward,
     Verifier,
@@ -37,18 +35,14 @@ from oakbench.benchmarks.tampering import (
     planted_files,
 )
 from oakbench.documents import untrusted
-from oakbench.documents.files import remove_tree
 from oakbench.documents.secrets import Secrets
-from oakbench.environment import find_program
 from oakbench.errors import LaunchError, RunStoppedError
 from oakbench.execution.limits import enforcing
 from oakbench.results import artifacts
-from oakbench.subjects.packages import conda_create
 
 _ARCHIVED_LOGS = "verifier"
 _MOST_LOGS, _LARGEST_LOG_BYTES = 100, 20_000_000
 _MAGIC_LINK_FOLDERS = ("/proc", "/dev/fd")
-_MOST_HOPS = 40  # Linux gives up there too
 
 
 class Suspicion(ForcedZero):
@@ -121,15 +115,19 @@ def run_verifier(
     """
     if suspicion:
         verifier = traced(verifier)
+    task_sandbox, files = task_sandbox.for_verifier(), task_sandbox.image_files
     logs = Path(tempfile.mkdtemp(prefix="logs.", dir=task_sandbox.scratch))
     try:
         untrusted.prepare_new_file(task_sandbox.root, task_sandbox.host_path(TESTS))
-        delete_links_into(task_sandbox.root, (TESTS, LOGS))
-        if suspicion:
-            for name in suspicion.planted:
-                untrusted.prepare_new_file(task_sandbox.root, task_sandbox.host_path(name))
+        delete_links_into(task_sandbox.root, (TESTS, LOGS), files.changes().changed if files else None)
+        planted = [task_sandbox.host_path(name) for name in (suspicion.planted if suspicion else ())]
+        if files:
+            files.revert([str(path.relative_to(files.root)) for path in planted])
+        else:
+            for path in planted:
+                untrusted.prepare_new_file(task_sandbox.root, path)
         task_sandbox.put(verifier.files)
-    except (OSError, TaskSandboxError) as error:
+    except (OSError, TaskSandboxError, ImageError) as error:
         raise BrokenVerifierError(str(error)) from error
     collector = TraceCollector(task_sandbox)
     with enforcing(task_sandbox.limits, task_sandbox.scratch) as enforcer, watching(logs) as events:
@@ -180,10 +178,19 @@ def with_reward(trajectory: Trajectory, primary_metric: str, reward: Reward) -> 
     )
 
 
-def delete_links_into(root: Path, places: Collection[str]) -> None:
-    """Delete the links below `root`, the sandbox's /, that lead into `places`. No process may be in it."""
+def delete_links_into(root: Path, places: Collection[str], only: Container[str] | None = None) -> None:
+    """Delete the links below `root`, the sandbox's /, that lead into `places`. No process may be in it.
+
+    If `only` is given, it holds the paths that may be deleted, relative to `root`.
+    """
     forbidden = set(map(PurePosixPath, (*places, *_MAGIC_LINK_FOLDERS)))
-    for link in [each for each in _links(root) if not forbidden.isdisjoint(_paths_visited(root, each))]:
+    names = (str(link.relative_to(root)) for link in _links(root))
+    for link in [
+        root / name
+        for name in names
+        if (only is None or name in only)
+        and not forbidden.isdisjoint(untrusted.paths_visited(root, PurePosixPath("/", name)))
+    ]:
         mode = link.parent.stat().st_mode
         link.parent.chmod(mode | stat.S_IRWXU)
         link.unlink()
@@ -202,61 +209,3 @@ def _links(root: Path) -> Iterator[Path]:
                     yield Path(entry.path)
                 elif entry.is_dir():
                     folders.append(entry.path)
-
-
-def _paths_visited(root: Path, link: Path) -> Iterator[PurePosixPath]:
-    """Yield each path that a sandboxed command visits as it follows the link."""
-    here, ahead, hops = PurePosixPath("/", link.parent.relative_to(root)), [link.name], 0
-    while ahead and hops <= _MOST_HOPS:
-        name = ahead.pop()
-        yield (here := here.parent if name == ".." else here / name)
-        with contextlib.suppress(OSError):  # it is no link
-            target = os.readlink(f"{root}{here}")
-            here, hops = PurePosixPath("/") if target.startswith("/") else here.parent, hops + 1
-            ahead += reversed(target.split("/"))
-
-
-def why_skipped(host: Host, env: Environment, sandboxed: bool) -> str | None:
-    """Return why this machine cannot run a task, or None if it can."""
-    if env.lacks:
-        return f"needs_container: {env.lacks}"
-    if not sandboxed and (env.verifier or any(isinstance(step, str) for step in env.setup)):
-        return "needs_container: its commands expect a root of their own, which --no-sandbox does not give"
-    if env.installs and not host.stands_in:
-        first = " ".join(env.installs[0].split())[:100]
-        return f"needs_container: it installs `{first}`; if this machine has that, pass --host-stands-in"
-    if build_for(host, env):
-        return None
-    absent = [name for name in env.tools if not (find_program(name, host.path) or find_program(name))]
-    remedy = "--tools DIR" + (", or micromamba to build its environment" if env.build else "")
-    return f"not_installed: it needs {', '.join(absent)} ({remedy})" if absent else None
-
-
-def build_for(host: Host, env: Environment) -> EnvironmentBuild | None:
-    """Return the task's build, unless the user provides the tools or this machine cannot build."""
-    return env.build if env.build and not (host.tools or host.stands_in) and conda_create(Path()) else None
-
-
-def stood_in(host: Host, env: Environment) -> list[str]:
-    """Return what a container would have installed, and the host stands in for."""
-    build = build_for(host, env)
-    return [*(env.installs if host.stands_in else ()), *(build.left_out if build else ())]
-
-
-def open_task_sandbox(sandbox: Sandbox, host: Host, env: Environment, scratch: Path) -> TaskSandbox:
-    """Make a sandbox with a task's working folder, tools, variables and limits. Raises TaskSandboxError."""
-    built = build.build() if (build := build_for(host, env)) else None
-    host = replace(host, tools=(str(built.programs),)) if built else host
-    empty = TaskSandbox.open(sandbox, host, scratch, workdir=env.workdir, tools=env.tools)
-    empty.put({".": built.files} if built else {})
-    return replace(empty, variables=env.variables, limits=env.limits)
-
-
-@contextlib.contextmanager
-def temporary_sandbox(sandbox: Sandbox, host: Host, env: Environment) -> Iterator[TaskSandbox]:
-    """Open an empty sandbox for a task outside any trial, and delete it afterwards."""
-    scratch = Path(tempfile.mkdtemp(prefix="oakbench-")).resolve()
-    try:
-        yield open_task_sandbox(sandbox, host, env, scratch)
-    finally:
-        remove_tree(scratch)

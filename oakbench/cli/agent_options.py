@@ -155,13 +155,19 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 
 def add_host(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("using this machine in place of a task's container")
+    group = parser.add_argument_group("where a task runs")
+    group.add_argument(
+        "--containers",
+        choices=("auto", "always", "never"),
+        help="when to run a task in its image, which Podman or Docker builds or pulls (default: auto, which "
+        "is when it needs more than files)",
+    )
     group.add_argument(
         "--host-stands-in",
         action="store_true",
         default=None,
-        help="assume that this machine already has what a task's Dockerfile installs, instead of skipping "
-        "the task",
+        help="assume that this machine already has what a task's Dockerfile installs, and run it without "
+        "its image",
     )
     add_tools(group)
 
@@ -177,7 +183,9 @@ def add_tools(parser: argparse._ActionsContainer) -> None:
 
 
 def host_settings(args: argparse.Namespace) -> dict[str, Any]:
-    return {"host_stands_in": args.host_stands_in, "tools": _absolute_paths(args.tools)}
+    return {name: getattr(args, name) for name in ("host_stands_in", "containers")} | {
+        "tools": _absolute_paths(args.tools)
+    }
 
 
 def _absolute_paths(given: list[str] | None) -> tuple[str, ...] | None:

@@ -12,7 +12,7 @@ from oakbench.documents.units import plural
 from oakbench.errors import InputError
 
 _JOBS_FOLDER = "harbor-jobs"
-_NOT_FOR_HARBOR = ("retries", "no_sandbox", "instruction_levels")
+_NOT_FOR_HARBOR = ("retries", "no_sandbox", "instruction_levels", "containers")
 
 
 def configure_harbor(parser: argparse.ArgumentParser) -> None:
@@ -67,6 +67,7 @@ def execute_run(args: argparse.Namespace) -> int:
         args,
         args.solver or [REFERENCE],
         benchmark=absolute_if_path(args.benchmark, all_benchmarks(args.data)),
+        containers="never",  # --env says where Harbor runs a task
         split=args.split,
         tasks=args.tasks and tuple(args.tasks),
     )

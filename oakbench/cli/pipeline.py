@@ -14,7 +14,7 @@ from oakbench.errors import InputError
 
 _MAX_INPUT_BYTES = 10_000_000
 _EXITS = {"finished": Exit.OK, "broken": Exit.NOT_MEASURED}
-_NOT_FOR_PIPELINES = ("jobs", "retries", "instruction_levels", "host_stands_in")
+_NOT_FOR_PIPELINES = ("jobs", "retries", "instruction_levels", "host_stands_in", "containers")
 
 
 def configure_pipeline(parser: argparse.ArgumentParser) -> None:

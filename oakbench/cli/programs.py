@@ -54,6 +54,7 @@ def execute_doctor(args: argparse.Namespace) -> int:
         "What these versions cannot do", [gap for build in builds for gap in _capability_gaps(build, catalog)]
     )
     _show_section("Agents", list(_agent_lines(catalog)))
+    _show_section("Containers", list(_container_lines()))
     counters, missing = find_counters()
     _show_section("Counters", [*(f"{', '.join(c.metrics)}: {c.name}" for c in counters), *missing])
     folder, facts = workdir.choose_workdir(args.workdir), machine.describe()
@@ -88,6 +89,18 @@ def _agent_lines(catalog: "Catalog") -> Iterator[str]:
         yield f"the sandbox works: {open_sandbox(()).bwrap}"
     except InputError as error:
         yield str(error)
+
+
+def _container_lines() -> Iterator[str]:
+    from oakbench.agent_workflow.sandbox.engine import find_engine
+    from oakbench.agent_workflow.sandbox.image_sandbox import why_no_network
+
+    if isinstance(engine := find_engine(), str):
+        yield f"no engine works, so tasks that need an image are skipped: {engine}"
+        return
+    yield f"the engine for tasks' images: {engine.version}"
+    if problem := why_no_network():
+        yield f"a task in an image is skipped if it may use the network: {problem}"
 
 
 def _folder_lines(catalog: "Catalog") -> Iterator[str]:

@@ -153,6 +153,9 @@ def show_plan(setup: "AnySetup") -> None:
     show("\nround, scenario, track: order")
     for round_ in setup.plan:
         show(f"{round_.number} {round_.scenario} {round_.track}: {' '.join(round_.order)}")
+    if solvers and (in_images := solvers.in_images()):
+        show("")
+        show_table(in_images, ["will run in an image, if it can be had", "from"])
     if solvers and (skipped := _skipped_trials(solvers)):
         show("")
         show_table(skipped, ["will be skipped", "why"])

@@ -5,12 +5,13 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from oakbench.documents.files import remove_tree, walk
 
 _PYCACHE = "__pycache__"
+_MOST_HOPS = 40  # Linux gives up there too
 
 
 def clear(path: Path) -> None:
@@ -108,3 +109,15 @@ def read(root: Path, path: Path, most_bytes: int) -> bytes | None:
         if os.fstat(file.fileno()).st_size <= most_bytes:
             return file.read()
     return None
+
+
+def paths_visited(root: Path, path: PurePosixPath) -> Iterator[PurePosixPath]:
+    """Yield each path that a command visits on its way to `path`, if `root` is its /."""
+    here, ahead, hops = PurePosixPath("/"), list(reversed(path.parts[1:])), 0
+    while ahead and hops <= _MOST_HOPS:
+        name = ahead.pop()
+        yield (here := here.parent if name == ".." else here / name)
+        with contextlib.suppress(OSError):  # it is no link
+            target = os.readlink(f"{root}{here}")
+            here, hops = PurePosixPath("/") if target.startswith("/") else here.parent, hops + 1
+            ahead += reversed(target.split("/"))

@@ -276,7 +276,7 @@ def _in_memory_folders(pids: Sequence[int]) -> int:
                     device, space = os.fstat(folder).st_dev, os.fstatvfs(folder)
                 finally:
                     os.close(folder)
-                if device != os.stat(f"/{name}").st_dev:
+                if device not in (os.stat(f"/{name}").st_dev, os.stat(f"/proc/{pid}/root/").st_dev):
                     used[device] = (space.f_blocks - space.f_bfree) * space.f_frsize
     return sum(used.values())
 

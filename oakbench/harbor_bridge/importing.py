@@ -20,7 +20,7 @@ from oakbench.benchmarks import grading
 from oakbench.benchmarks.causes import cause_in, explained
 from oakbench.benchmarks.environment import BrokenVerifierError, Reward, VerifierResult
 from oakbench.benchmarks.reference_check import ReferenceCheck
-from oakbench.benchmarks.sources.harbor import by_reward_file, strict_score
+from oakbench.benchmarks.sources.harbor import by_reward_file, reward_of
 from oakbench.benchmarks.task_set import TASK_ROW
 from oakbench.benchmarks.trials import TASK_METRICS, task_fields, write_records
 from oakbench.catalog import Catalog
@@ -253,16 +253,15 @@ def _stored_reward(trial: HarborTrial, result: HarborFile, failure: str | None) 
     if failure or (rewards := result.get("verifier_result.rewards")) is None:
         return failure or "Harbor stored no reward"
     try:
-        score = strict_score(rewards)
+        reward = reward_of(rewards)
     except BrokenVerifierError as error:
         return str(error)
     counted = _reward_from_files(trial, False, None)
-    agrees = isinstance(counted, Reward) and counted.score == score
+    if isinstance(counted, Reward) and counted.score == reward.score:
+        reward = counted
     printed = trial.logs_folder / "test-stdout.txt"
     cause = cause_in([read_tail(printed, 200_000).decode(errors="replace")]) if printed.is_file() else None
-    return explained(
-        counted if agrees and isinstance(counted, Reward) else Reward(score, int(score == 1), 1), cause
-    )
+    return explained(reward, cause)
 
 
 def _reward_from_files(

@@ -20,6 +20,7 @@ from oakbench.agent_workflow.sandbox.task_sandbox import FinishedCommand, TaskSa
 from oakbench.agent_workflow.setup import AgentVariant, is_metered
 from oakbench.agent_workflow.solvers import NOP, PIPELINE, REFERENCE, TASK_LANE
 from oakbench.benchmarks import Task
+from oakbench.benchmarks.placement import open_task_sandbox, stood_in, why_skipped
 from oakbench.benchmarks.task import SOURCE
 from oakbench.benchmarks.task_set import (
     TaskSet,
@@ -29,7 +30,6 @@ from oakbench.benchmarks.task_set import (
     load_task_set,
     revision_of,
 )
-from oakbench.benchmarks.verification import open_task_sandbox, stood_in, why_skipped
 from oakbench.catalog import load_catalog
 from oakbench.documents.files import walk
 from oakbench.documents.formats import encoding_of

@@ -84,6 +84,10 @@ class Trial:
             "outcome",
             self.outcome + ("" if row.get("score") is None else f", with the score {row['score']:g}"),
         )
+        if rewards := row.get("rewards"):
+            yield "rewards", ", ".join(f"{name} {value:g}" for name, value in rewards.items())
+        if image := row.get("image"):
+            yield "image", str(image)
         if self.cause:
             yield "cause", self.cause
         if row.get("reference_passed") is False and "regraded_from" not in row:

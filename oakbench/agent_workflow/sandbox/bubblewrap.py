@@ -43,23 +43,23 @@ _ETC_ENTRIES = (
 )
 _RESOLVER = Path("/etc/resolv.conf")
 _APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-_UNSHARE_FLAGS = (
-    "--unshare-user-try",
-    "--unshare-ipc",
-    "--unshare-pid",
-    "--unshare-uts",
-    "--unshare-cgroup-try",
+ISOLATING_FLAGS = (
+    *("--unshare-user-try", "--unshare-ipc", "--unshare-pid", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--die-with-parent", "--new-session", "--cap-drop", "ALL"),
 )
 # As process 1, the shell reaps orphans and is waited for, so their CPU counts. Its exit kills them.
-_FIRST_PROCESS = ("--as-pid-1", "--", "/bin/sh", "-c", '"$@"; exit $?', "sandbox")
+FIRST_PROCESS = ("--as-pid-1", "--", "/bin/sh", "-c", '"$@"; exit $?', "sandbox")
 _ENVIRONMENT_MARKS = ("conda-meta", "pyvenv.cfg")
 _LIBRARIES = ("lib", "lib64", "libexec", "share/git-core")
 
 
-class _Mount(NamedTuple):
+class Mount(NamedTuple):
     flag: str
     source: Path | None
     place: Path
+
+    def depth(self) -> int:
+        return len(self.place.parts)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +81,19 @@ class Sandbox:
 
     def rooted(self, root: Path | None) -> "Sandbox":
         return replace(self, root=root if self.bwrap else None)
+
+    @property
+    def image_home(self) -> Path | None:
+        """The HOME of commands, if the root is a copy of an image."""
+        return None
+
+    def can_write(self, path: Path) -> bool:
+        """Return whether a command may write this path of the root."""
+        return True
+
+    def program(self, path: Path, is_portable: bool = False) -> Path:
+        """Return the path by which a sandboxed command starts a program of the host."""
+        return path
 
     def inside(self, path: Path) -> Path:
         """Return the path at which a sandboxed command finds a host path."""
@@ -106,26 +119,25 @@ class Sandbox:
         """Return the words that go before a command. `writable` maps inner paths to host folders."""
         if self.bwrap is None:
             return ()
-        words = [self.bwrap, *_UNSHARE_FLAGS, "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+        words = [self.bwrap, *ISOLATING_FLAGS]
         if not network:
             words.append("--unshare-net")
         if cwd:
             words += ["--chdir", str(cwd)]
-        mounts = [_Mount("--proc", None, Path("/proc")), _Mount("--dev", None, Path("/dev"))]
+        mounts = [Mount("--proc", None, Path("/proc")), Mount("--dev", None, Path("/dev"))]
         # In a root, /etc is never kept: a file there can put code into each program that a verifier starts.
-        mounts.append(_Mount("--tmpfs", None, Path("/etc" if self.root else "/tmp")))
+        mounts.append(Mount("--tmpfs", None, Path("/etc" if self.root else "/tmp")))
         if network:
-            mounts.append(_Mount("--ro-bind-try", _RESOLVER, _RESOLVER))
-        mounts += self._read_only_mounts(writable)
-        mounts += (_Mount("--bind", outer, inner) for inner, outer in writable.items())
-        mounts.sort(key=lambda mount: len(mount.place.parts))
+            mounts.append(Mount("--ro-bind-try", _RESOLVER, _RESOLVER))
+        mounts += self.read_only_mounts(writable)
+        mounts += (Mount("--bind", outer, inner) for inner, outer in writable.items())
+        mounts.sort(key=Mount.depth)
         if self.root:
-            with _PREPARING:
-                mounts = [_Mount("--bind", self.root, Path("/")), *_prepare_mount_points(self.root, mounts)]
+            mounts = [Mount("--bind", self.root, Path("/")), *prepare_mount_points(self.root, mounts)]
         words += (str(word) for mount in mounts for word in mount if word)
-        return (*words, *(() if self.root else ("--remount-ro", "/")), *_FIRST_PROCESS)
+        return (*words, *(() if self.root else ("--remount-ro", "/")), *FIRST_PROCESS)
 
-    def _read_only_mounts(self, writable: Iterable[Path]) -> Iterator[_Mount]:
+    def read_only_mounts(self, writable: Iterable[Path]) -> Iterator[Mount]:
         """Yield the mounts that show and hide paths. Of two mounts at one path, the later wins."""
         wanted = {*_SYSTEM_FOLDERS, *(f"/etc/{name}" for name in _ETC_ENTRIES), *map(str, self.readable)}
         resolved = {path: os.path.realpath(path) for path in wanted if os.path.exists(path)}
@@ -135,14 +147,14 @@ class Sandbox:
             parents = list(_parents(path))
             nearest = next((parent for parent in parents if parent in hidden or parent in real), None)
             if (nearest is None or nearest in hidden) and links.isdisjoint(parents):
-                yield _Mount(
+                yield Mount(
                     "--symlink" if path in links else "--ro-bind", Path(resolved.get(path, path)), Path(path)
                 )
         shown = real.union(map(str, writable))
         for path in sorted(hidden):
             if os.path.exists(path) and (path in real or not shown.isdisjoint(_parents(path))):
                 blank = None if os.path.isdir(path) else Path(os.devnull)
-                yield _Mount("--ro-bind" if blank else "--tmpfs", blank, Path(path))
+                yield Mount("--ro-bind" if blank else "--tmpfs", blank, Path(path))
 
 
 def _parents(path: str) -> Iterator[str]:
@@ -151,11 +163,16 @@ def _parents(path: str) -> Iterator[str]:
         yield path
 
 
-def _prepare_mount_points(root: Path, mounts: Iterable[_Mount]) -> Iterator[_Mount]:
-    """Make each mount point in `root`, where an earlier command may have put anything, and yield the mounts.
+def prepare_mount_points(root: Path, mounts: Iterable[Mount]) -> list[Mount]:
+    """Make each mount point in `root`, where an earlier command may have put anything.
 
-    Links are made here and not by bubblewrap, so that they persist.
+    Links are made here and not by bubblewrap, so that they persist. The other mounts are returned.
     """
+    with _PREPARING:
+        return list(_prepared(root, mounts))
+
+
+def _prepared(root: Path, mounts: Iterable[Mount]) -> Iterator[Mount]:
     covered: set[str] = set()
     for mount in mounts:
         point, is_in_root = (

@@ -44,9 +44,9 @@ def forward_port(
 ) -> Iterator[ForwardedPort]:
     """Call `serve` with a listener that the sandbox can reach. `folder` must be readable there.
 
-    A sandbox that has the `network` shares the host's loopback, so the server listens there.
+    Outside an image, a sandbox with the `network` shares the host's loopback, so the server listens there.
     """
-    if sandbox.bwrap is None or network:
+    if sandbox.bwrap is None or (network and not sandbox.image_home):
         listener = socket.create_server((LOOPBACK, 0))
         url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
         serve(listener)
@@ -56,8 +56,9 @@ def forward_port(
         receiver = threading.Thread(target=_receive, args=(channel, serve), daemon=True)
         receiver.start()
         try:
+            python = str(sandbox.program(Path(sys.executable)))
             yield ForwardedPort(
-                f"http://{LOOPBACK}:{_PORT}", (sys.executable, "-I", "-S", "-c", _SEND_LISTENER, str(folder))
+                f"http://{LOOPBACK}:{_PORT}", (python, "-I", "-S", "-c", _SEND_LISTENER, str(folder))
             )
         finally:
             channel.shutdown(socket.SHUT_RDWR)

@@ -1,4 +1,4 @@
-"""The sandbox in which a task is solved and verified, with the host's tools in place of a container."""
+"""The sandbox in which a task is solved and verified, with the host's programs or with an image's."""
 
 import os
 import shlex
@@ -6,25 +6,35 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.running import LONGEST_ANSWER_BYTES
 from oakbench.agent_workflow.sandbox import isolated
-from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox, files_needed_by, missing_pythons
+from oakbench.agent_workflow.sandbox.bubblewrap import (
+    Sandbox,
+    files_needed_by,
+    missing_pythons,
+)
+from oakbench.agent_workflow.sandbox.engine import ImageError, StoredImage
+from oakbench.agent_workflow.sandbox.image_files import ImageFiles
+from oakbench.agent_workflow.sandbox.image_sandbox import ImageSandbox
 from oakbench.documents import untrusted
 from oakbench.documents.files import read_tail
-from oakbench.environment import base_env, find_program
+from oakbench.documents.secrets import Secrets
+from oakbench.environment import base_env, find_program, with_inner_variables
 from oakbench.errors import InputError, OakbenchError
 from oakbench.execution import TimedResult
 from oakbench.execution.limits import LimitEnforcer, Limits
 from oakbench.execution.long_running import monitored, run_watched
 
 ROOT = "root"
+AUTO, ALWAYS, NEVER = "auto", "always", "never"
 _Files = Mapping[str, Path | str | Callable[[Path], None]]
 _USUAL_FOLDERS = ("tmp", "var/tmp", "root", "home", "logs/agent", "logs/artifacts")
-_SETUP_TIMEOUT_S = 600
+_SETUP_TIMEOUT_S, _ENTRYPOINT_TIMEOUT_S = 600, 60
 _OUTPUT_BYTES = 16_000_000
 _EXCERPT_CHARS = 300
 
@@ -34,6 +44,8 @@ class Host:
     tools: tuple[str, ...] = ()
     """Folders of programs, which come before the system's on PATH."""
     stands_in: bool = False
+    containers: str = AUTO
+    """When a task runs in its image: ALWAYS, NEVER, or if the host's programs will not do."""
 
     def check(self) -> None:
         for folder in self.tools:
@@ -55,6 +67,16 @@ class Host:
         """Return the paths of those named programs that are only on the user's own PATH."""
         absent = (name for name in names if not find_program(name, self.path))
         return {name: found for name in absent if "/" not in name and (found := find_program(name))}
+
+
+class Access(NamedTuple):
+    """What the solver, or the verifier, may do in an image."""
+
+    user: str | None = None
+    """By default, the image's own."""
+    network: bool = False
+    runs_isolated: bool = False
+    """Whether it calls the command `isolated`, which needs the host's Python."""
 
 
 class TaskSandboxError(OakbenchError):
@@ -93,6 +115,10 @@ class TaskSandbox:
     limits: Limits = field(default_factory=Limits)
     enforcer: LimitEnforcer | None = None
     """Holds the commands that run here to the limits. Set-up runs without one."""
+    image_files: ImageFiles | None = None
+    """Set if the root is a copy of an image."""
+    verifier_sandbox: Sandbox | None = None
+    """The rules for the verifier, if they are not the solver's."""
 
     @classmethod
     def open(
@@ -111,7 +137,7 @@ class TaskSandbox:
         for name, program in links.items():
             (programs / name).symlink_to(program)
         if not project:
-            _install_isolated(programs)
+            _install_isolated(programs, Path(sys.executable))
         readable = [
             programs,
             *host.files,
@@ -124,6 +150,74 @@ class TaskSandbox:
                 untrusted.make_folder(root, folder)
         path = f"{programs}{os.pathsep}{host.path}"
         return cls(sandbox, root, work, scratch, path)
+
+    @classmethod
+    def open_image(
+        cls,
+        sandbox: Sandbox,
+        image: StoredImage,
+        scratch: Path,
+        workdir: str | None,
+        solver: Access,
+        verifier: Access,
+    ) -> "TaskSandbox":
+        """Make a sandbox whose root is a new copy of the image. Raises TaskSandboxError."""
+        root, programs = scratch / ROOT, scratch / "bin"
+        programs.mkdir(parents=True)
+        try:
+            files = ImageFiles(image, root, {each.user or image.user for each in (solver, verifier)})
+        except (ImageError, OSError) as error:
+            raise TaskSandboxError(str(error)) from error
+        for_solver, for_verifier = (
+            ImageSandbox(
+                sandbox.bwrap,
+                sandbox.readable | {programs},
+                sandbox.hidden,
+                root,
+                user=files.users[access.user or image.user],
+                scratch=scratch,
+                network=access.network,
+                shows_host=access.runs_isolated,
+            )
+            for access in (solver, verifier)
+        )
+        if verifier.runs_isolated:
+            _install_isolated(programs, for_verifier.program(Path(sys.executable)))
+        work = _host_path(root, "/", str(files.resolve(workdir or image.workdir)))
+        for name in _USUAL_FOLDERS:
+            untrusted.make_folder(root, _host_path(root, "/", str(files.resolve(name))))
+        path = image.variables["PATH"]
+        return cls(for_solver, root, work, scratch, path, image_files=files, verifier_sandbox=for_verifier)
+
+    def for_solver(self, shows_host: bool, may_have_network: bool) -> "TaskSandbox":
+        """Return a copy for one kind of solver. It differs only in an image."""
+        if not isinstance(sandbox := self.sandbox, ImageSandbox):
+            return self
+        network = sandbox.network and may_have_network
+        return replace(self, sandbox=replace(sandbox, shows_host=shows_host, network=network))
+
+    def for_verifier(self) -> "TaskSandbox":
+        return replace(self, sandbox=self.verifier_sandbox or self.sandbox)
+
+    def pack(self, folder: Path, secrets: Secrets) -> None:
+        """Archive the root in `folder`. Of an image, only what has changed is kept."""
+        changes = self.image_files.changes() if self.image_files else None
+        archive.pack_tree(self.root, folder / archive.WORK, secrets, changes and changes.changed)
+        if changes:
+            names = os.fsencode("".join(f"{name}\0" for name in changes.deleted))
+            (folder / archive.DELETED).write_bytes(secrets.mask(names))
+
+    def unpack(self, folder: Path, is_used: bool) -> None:
+        """Put back the files that `pack` stored. Raises OSError, EOFError, TarError or ImageError."""
+        if is_used and self.image_files:
+            self.image_files.reset()
+        elif is_used:
+            untrusted.clear(self.root)
+        if self.image_files:
+            for name in reversed((folder / archive.DELETED).read_bytes().split(b"\0")[:-1]):
+                if self.image_files.had(os.fsdecode(name)):
+                    untrusted.prepare_new_file(self.root, self.root / os.fsdecode(name))
+        archive.unpack_tree(folder / archive.WORK, self.root)
 
     def host_path(self, name: str) -> Path:
         """Return the host path of a sandbox path, which is absolute or relative to the working folder."""
@@ -153,6 +247,13 @@ class TaskSandbox:
             elif (ran := self.run_script(step, _SETUP_TIMEOUT_S)).result.returncode != 0:
                 raise TaskSandboxError(f"the set-up `{' '.join(step.split())[:100]}` {ran.ending}")
 
+    def run_entrypoint(self) -> None:
+        """Run the image's entrypoint for the files that it writes. Its processes are then killed."""
+        if self.image_files and (entrypoint := self.image_files.image.entrypoint):
+            ran = self.run([*entrypoint, "sh", "-c", "true"], _ENTRYPOINT_TIMEOUT_S, self.new_home(), {})
+            if ran.result.returncode != 0:
+                raise TaskSandboxError(f"its entrypoint `{shlex.join(entrypoint)[:100]}` {ran.ending}")
+
     def read_answer(self, name: str | None) -> str | None:
         """Return the text of the answer file, or None if there is none that can be read."""
         data = untrusted.read(self.root, self.host_path(name), LONGEST_ANSWER_BYTES) if name else None
@@ -162,8 +263,13 @@ class TaskSandbox:
         return Path(tempfile.mkdtemp(prefix="home.", dir=self.scratch))
 
     def env(self, home: Path, *layers: Mapping[str, str]) -> dict[str, str]:
-        env = base_env(home) | {"PATH": self.path, **({"TMPDIR": "/tmp"} if self.sandbox.root else {})}
-        for layer in (self.variables, *layers):
+        if image_home := self.sandbox.image_home:
+            env = {"HOME": str(image_home), **self.variables}
+            env["PATH"] = f"{self.scratch / 'bin'}{os.pathsep}{env['PATH'].replace('$PATH', self.path)}"
+        else:
+            env = base_env(home) | {"PATH": self.path, **({"TMPDIR": "/tmp"} if self.sandbox.root else {})}
+            layers = (self.variables, *layers)
+        for layer in layers:
             path = layer.get("PATH", "$PATH").replace("${PATH}", "$PATH")
             kept = (
                 path.replace("$PATH", env["PATH"]) if "$PATH" in path else f"{path}{os.pathsep}{env['PATH']}"
@@ -181,8 +287,8 @@ class TaskSandbox:
     ) -> FinishedCommand:
         """Run a command until all its processes are dead. `mounts` maps inner paths to more host folders."""
         outputs = home.with_name(f"{home.name}~stdout"), home.with_name(f"{home.name}~stderr")
-        words = [*self.sandbox.around(self.work, home, more=mounts), *argv]
-        env = self.env(home, variables)
+        prefix = self.sandbox.around(self.work, home, more=mounts)
+        words, env = with_inner_variables(prefix, argv, self.env(home, variables))
         with monitored(self.enforcer):
             return FinishedCommand(
                 run_watched(words, self.work, env, timeout_s, outputs, self.is_stopped), *outputs
@@ -195,16 +301,16 @@ class TaskSandbox:
         variables: Mapping[str, str] | None = None,
         mounts: Mapping[Path, Path] | None = None,
     ) -> FinishedCommand:
-        """Run a bash script with a new HOME."""
+        """Run a bash script. Outside an image, it has a new HOME."""
         home = self.new_home()
         (home / ".script").write_bytes(script.encode(errors="replace"))
         return self.run(["bash", str(home / ".script")], timeout_s, home, variables or {}, mounts)
 
 
-def _install_isolated(programs: Path) -> None:
+def _install_isolated(programs: Path, python: Path) -> None:
     """Install the command `isolated`. Its source is copied, since the sandbox hides oakbench's files."""
     source = shutil.copyfile(isolated.__file__, programs / ".isolated.py")
-    command = shlex.join([sys.executable, "-I", "-S", str(source)])
+    command = shlex.join([str(python), "-I", "-S", str(source)])
     untrusted.prepare_new_file(programs, programs / "isolated").write_bytes(
         os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')
     )

@@ -3,14 +3,19 @@
 import math
 import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from oakbench.agent_workflow.sandbox.task_sandbox import Access
+from oakbench.benchmarks.causes import ExplainedReward, with_named
 from oakbench.benchmarks.environment import (
     LOGS,
     BrokenVerifierError,
     Environment,
+    Image,
     Reward,
     Solution,
     Verifier,
@@ -28,8 +33,11 @@ from oakbench.errors import InputError
 from oakbench.execution.limits import Limits
 
 _SETTINGS, _INSTRUCTION = "task.toml", "instruction.md"
+_PUBLIC = "public"
 _VARIABLE_REFERENCE = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.M)
+_ENTRYPOINT = re.compile(r"^\s*ENTRYPOINT\s+(?!\[\s*\])", re.M | re.I)
+_ISOLATED = re.compile(r"\bisolated\b")
 _CANARY = r"<!--.*canary.*-->|#(?=.*canary).*(?:\bGUID\b|[0-9a-f]{8}-[0-9a-f]{4}-|benchmark data).*"
 _CANARIES = re.compile(rf"\A(?:\s*(?:{_CANARY})[^\S\n]*(?:\n|\Z))+(?:\s*\n)?", re.I)
 """The lines at the top of an instruction that mark it as benchmark data.
@@ -38,7 +46,7 @@ In Markdown, `#` also starts a heading, so such a line needs more than the word 
 """
 _SIZE = re.compile(r"\s*([0-9]{1,12}(?:\.[0-9]*)?)([KMG])\s*", re.I)
 _MEGABYTES = {"K": 1 / 1024, "M": 1, "G": 1024}
-_ONLY_IN_CONTAINERS = {
+_UNSUPPORTED = {
     ("steps",): "several steps",
     ("environment", "gpus"): "a GPU",
     ("environment", "tpu"): "a TPU",
@@ -47,7 +55,7 @@ _ONLY_IN_CONTAINERS = {
 }
 TEXT_REWARD, JSON_REWARD, REPORT = "reward.txt", "reward.json", "ctrf.json"
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
-_LARGEST_BYTES = 20_000_000
+_LARGEST_BYTES, _MOST_REWARDS = 20_000_000, 100
 
 
 def _task_folders(folder: Path) -> list[Path]:
@@ -69,12 +77,12 @@ def read(entry: Mapping[str, Any], folder: Path, place: Place) -> dict[str, list
     for split, path in paths_by_split(entry, "path", folder, place).items():
         if not (found := _task_folders(path)):
             raise place.error(f"{path} holds no folder with a {_SETTINGS}")
-        tasks[split] = [read_task(each) for each in found]
+        tasks[split] = [read_task(each, entry.get("reward")) for each in found]
     return tasks
 
 
 class _TaskToml:
-    """Reads the keys of a task.toml that have a meaning without a container."""
+    """Reads the keys of a task.toml that have a meaning here."""
 
     def __init__(self, path: Path) -> None:
         text = read_text(path, formats.MAX_BYTES)
@@ -90,8 +98,20 @@ class _TaskToml:
             raise self._place.at(*keys).error(f"expected {description}, found {value!r}")
         return value
 
-    def seconds(self, table: str) -> float | None:
-        return self._positive((table, "timeout_sec"), "a number of seconds")
+    def seconds(self, table: str, key: str = "timeout_sec") -> float | None:
+        return self._positive((table, key), "a number of seconds")
+
+    def network_mode(self, table: str) -> str | None:
+        """Return the mode that the task states for the agent or the verifier. Harbor's default is public."""
+        modes = (self.get((name, "network_mode"), str, "a mode") for name in (table, "environment"))
+        if mode := next(filter(None, modes), None):
+            return str(mode)
+        is_allowed = self.get(("environment", "allow_internet"), bool, "true or false")
+        return None if is_allowed is None else _PUBLIC if is_allowed else "no-network"
+
+    def access(self, table: str) -> Access:
+        user = self.get((table, "user"), str | int, "a user's name or number")
+        return Access(None if user is None else str(user), self.network_mode(table) in (None, _PUBLIC))
 
     def has_separate_verifier(self) -> bool:
         mode = self.get(("verifier", "environment_mode"))
@@ -134,7 +154,7 @@ class _TaskToml:
         return found
 
 
-def read_task(folder: Path) -> Task:
+def read_task(folder: Path, reward_name: str | None = None) -> Task:
     settings, context = _TaskToml(folder / _SETTINGS), folder / "environment"
     dockerfile = _dockerfile_steps(settings, context)
     variables = dockerfile.variables | settings.variables("environment")
@@ -152,18 +172,20 @@ def read_task(folder: Path) -> Task:
     verifier = Verifier(
         _command_for(Path("/tests/test.sh")),
         {"/tests": folder / "tests"},
-        by_reward_file,
+        partial(by_reward_file, name=reward_name),
         settings.seconds("verifier") or 600,
         settings.variables("verifier"),
     )
+    unsupported = next(_unsupported_needs(settings, context), None)
     env = Environment(
         workdir=settings.get(("environment", "workdir"), str, "a path") or dockerfile.workdir,
         setup=tuple(dockerfile.setup),
         variables=variables,
         tools=tuple(dockerfile.tools),
         installs=tuple(dockerfile.installs),
-        lacks=next(_container_needs(settings, context), dockerfile.lacks) or _unchecked_download(solve, test),
-        needs_network=_asks_for_network(settings),
+        lacks=unsupported or dockerfile.lacks or _unchecked_download(solve, test),
+        image=None if unsupported else _image(settings, context, solve, test),
+        needs_network=settings.network_mode("agent") == _PUBLIC,
         answer_file=None,
         reference=solution(solve) if solve.is_file() else None,
         partials={path.stem: solution(path) for path in sorted(folder.glob("solution/partial/*.sh"))},
@@ -192,26 +214,50 @@ def _dockerfile_steps(settings: _TaskToml, context: Path) -> DockerfileSteps:
     return read_dockerfile(text, context)
 
 
-def _asks_for_network(settings: _TaskToml) -> bool:
-    """Return whether the task asks for the network explicitly. In Harbor it is on by default."""
-    modes = (settings.get((table, "network_mode"), str, "a mode") for table in ("agent", "environment"))
-    if mode := next(filter(None, modes), None):
-        return bool(mode == "public")
-    return bool(settings.get(("environment", "allow_internet"), bool, "true or false"))
+def _image(settings: _TaskToml, context: Path, solve: Path, test: Path) -> Image | None:
+    name = settings.get(("environment", "docker_image"), str, "an image's name")
+    has_dockerfile = (context / "Dockerfile").is_file()
+    if not (name or has_dockerfile):
+        return None
+    solver, verifier = settings.access("agent"), settings.access("verifier")
+    scripts = (path for path in test.parent.iterdir() if path.suffix in (".sh", ".py") and path.is_file())
+    unsupported = None
+    if "allowlist" in map(settings.network_mode, ("agent", "verifier")):
+        unsupported = "oakbench cannot hold its network to a list of hosts"
+    elif has_dockerfile and not solve.is_file() and _ENTRYPOINT.search(_script(context / "Dockerfile")):
+        unsupported = (
+            "what its entrypoint starts is ended, and no reference solution shows that it is not needed"
+        )
+    downloads = [
+        INSTALLS.search(_script(path)) for path, who in ((solve, solver), (test, verifier)) if who.network
+    ]
+    return Image(
+        name=name,
+        context=context.absolute() if has_dockerfile else None,
+        build_timeout_s=settings.seconds("environment", "build_timeout_sec") or 600,
+        workdir=settings.get(("environment", "workdir"), str, "a path"),
+        setup=({".": context},) if context.is_dir() and not has_dockerfile else (),
+        variables=settings.variables("environment"),
+        solver=solver,
+        verifier=verifier._replace(runs_isolated=any(_ISOLATED.search(_script(path)) for path in scripts)),
+        is_preferred=bool(any(downloads) or solver.user or verifier.user),
+        unsupported=unsupported,
+    )
+
+
+def _script(path: Path) -> str:
+    """Return a script without its comments, or nothing if it is missing."""
+    return _COMMENT.sub("", path.read_text(encoding="utf-8", errors="replace")) if path.is_file() else ""
 
 
 def _unchecked_download(solve: Path, test: Path) -> str | None:
     """Return a reason to skip a verifier that downloads, if no reference would show that it fails offline."""
-    if solve.is_file() or not test.is_file():
-        return None
-    found = INSTALLS.search(_COMMENT.sub("", test.read_text(encoding="utf-8", errors="replace")))
+    found = None if solve.is_file() else INSTALLS.search(_script(test))
     return found and f"its verifier runs `{found[0]}`, and no reference solution shows that it works offline"
 
 
-def _container_needs(settings: _TaskToml, context: Path) -> Iterator[str]:
-    yield from (
-        f"it needs {description}" for keys, description in _ONLY_IN_CONTAINERS.items() if settings.get(keys)
-    )
+def _unsupported_needs(settings: _TaskToml, context: Path) -> Iterator[str]:
+    yield from (f"it needs {description}" for keys, description in _UNSUPPORTED.items() if settings.get(keys))
     if settings.has_separate_verifier():
         yield "it needs a separate container for its verifier"
     yield from (f"it needs the services of {path.name}" for path in context.glob("*compose.y*ml"))
@@ -220,31 +266,51 @@ def _container_needs(settings: _TaskToml, context: Path) -> Iterator[str]:
         yield "it needs another operating system"
 
 
-def strict_score(rewards: object) -> float:
-    """Return the score in a number, a `reward` key or a mapping's only key. Raises BrokenVerifierError."""
-    value = rewards
-    if isinstance(rewards, dict):
-        if "reward" not in rewards and len(rewards) != 1:
-            raise BrokenVerifierError(f"it gave {len(rewards)} rewards, and none is named `reward`")
-        value = rewards.get("reward", next(iter(rewards.values())))
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise BrokenVerifierError(f"its reward is {repr(value)[:40]}, which is no number from 0 to 1")
-    return abs(float(value))
+def reward_of(rewards: object, name: str | None = None) -> Reward:
+    """Read a number, or a mapping of named rewards. Raises BrokenVerifierError.
+
+    The score is the reward called `name`, or else the one called `reward`, or else the mean of all.
+    """
+    named: dict[str, Any] = rewards if isinstance(rewards, dict) else {name or "reward": rewards}
+    if not named or (name and name not in named):
+        raise BrokenVerifierError(f"it gave no reward{f' named {name!r}' if name else ''}")
+    chosen = {key: named[key] for key in named.keys() & {name or "reward"}} or named
+    for key, value in chosen.items():
+        if not (_is_number(value) and 0 <= value <= 1):
+            which = "reward" if len(named) == 1 else f"reward {key[:40]!r}"
+            hint = "; `reward` in a benchmark.yaml names the one to score" if len(chosen) > 1 else ""
+            raise BrokenVerifierError(
+                f"its {which} is {repr(value)[:40]}, which is no number from 0 to 1{hint}"
+            )
+    score = abs(math.fsum(chosen.values()) / len(chosen))
+    reward = Reward(score, sum(value == 1 for value in chosen.values()), len(chosen))
+    if len(named) == 1:
+        return reward
+    return with_named(reward, dict([pair for pair in named.items() if _is_number(pair[1])][:_MOST_REWARDS]))
 
 
-def by_reward_file(finished: VerifierResult) -> Reward:
+def _is_number(value: object) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max  # type: ignore[arg-type]
+
+
+def by_reward_file(finished: VerifierResult, name: str | None = None) -> Reward:
     """Read reward.json, or else reward.txt. A reward.json is tampering if the reference's run had none."""
     if finished.timed_out:
         raise BrokenVerifierError("it did not finish")
     if (text := _text(finished, JSON_REWARD)) is not None:
         if finished.reference_logs is not None and JSON_REWARD not in finished.reference_logs:
             return zero_for_tampering(f"{LOGS}/{JSON_REWARD} appeared, which the verifier does not write")
-        score = strict_score(_parsed(text, JSON_REWARD))
+        reward = reward_of(_parsed(text, JSON_REWARD), name)
     elif (text := _text(finished, TEXT_REWARD)) is None:
         raise BrokenVerifierError(f"it wrote no {TEXT_REWARD}")
     else:
-        score = strict_score(float(text) if _NUMBER.fullmatch(text) else text)
-    return Reward(score, *(_counts(finished, score) or (int(score == 1), 1)))
+        reward = reward_of(float(text) if _NUMBER.fullmatch(text) else text)
+    if reward.total > 1 or not (counts := _counts(finished, reward.score)):
+        return reward
+    counted = Reward(reward.score, *counts)
+    return (
+        with_named(counted, reward.named) if isinstance(reward, ExplainedReward) and reward.named else counted
+    )
 
 
 def _text(finished: VerifierResult, name: str) -> str | None:

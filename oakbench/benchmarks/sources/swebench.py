@@ -6,6 +6,7 @@ The instances' local git repositories are only read. See docs/harbor.md.
 import json
 import logging
 import os
+import platform
 import shlex
 import shutil
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,7 @@ from typing import Any
 
 from oakbench.agent_workflow.sandbox.task_sandbox import TaskSandboxError
 from oakbench.benchmarks.causes import explained
-from oakbench.benchmarks.environment import Environment, Reward, Solution, Verifier, VerifierResult
+from oakbench.benchmarks.environment import Environment, Image, Reward, Solution, Verifier, VerifierResult
 from oakbench.benchmarks.sources.records import Record, read_records
 from oakbench.benchmarks.swebench import recorder, runners
 from oakbench.benchmarks.swebench.environments import AREA, InstanceBuild
@@ -32,6 +33,7 @@ _TEXT_FIELDS = ("instance_id", "repo", "base_commit", "problem_statement", "patc
 _PUBLISHED_FILES = ("data/{}-*.parquet", "{}*.parquet", "{}/*.arrow", "*{}.arrow", "data-*.arrow")
 _PARQUET = b"PAR1"
 _TABLE_STARTS = (_PARQUET, b"ARROW1", b"\xff\xff\xff\xff")
+_CONDA_PREFIX = "/opt/miniconda3/envs/testbed"
 _FIX = "/solution/fix.patch"
 TOOLS = ("git", "patch")
 BASE, TEST_PATCH = "/tests/base", "/tests/test.patch"
@@ -110,6 +112,7 @@ def _task(record: Record, entry: Mapping[str, Any], folder: Path) -> Task:
         build=InstanceBuild(fields, _version(fields), runner.specification, export)
         if runner.specification
         else None,
+        image=_official_image(fields) if runner.specification else None,
         answer_file=None,
         apply_output=APPLY,
         reference=Solution(f"{APPLY} < {_FIX}", {_FIX: fields["patch"]}),
@@ -127,6 +130,19 @@ def _task(record: Record, entry: Mapping[str, Any], folder: Path) -> Task:
     )
     metadata = {"repo": fields["repo"], "base_commit": fields["base_commit"], SOURCE: record.where}
     return Task(fields["instance_id"], fields["problem_statement"], fields["patch"], metadata, env)
+
+
+def _official_image(fields: Mapping[str, Any]) -> Image:
+    """The image holds the built project. Its history is removed, since later commits there hold the fix."""
+    name = fields["instance_id"].lower().replace("__", "_1776_")
+    commit = shlex.quote(f"{fields['base_commit']}^{{commit}}")
+    return Image(
+        name=f"swebench/sweb.eval.{'arm64' if platform.machine() == 'aarch64' else 'x86_64'}.{name}:latest",
+        workdir=recorder.WORKDIR,
+        setup=(f"git cat-file -e {commit} && rm -rf .git",),
+        variables={"PATH": f"{_CONDA_PREFIX}/bin:$PATH", "CONDA_PREFIX": _CONDA_PREFIX, "LC_ALL": "C.UTF-8"},
+        is_preferred=True,
+    )
 
 
 def _version(fields: Mapping[str, Any]) -> str:

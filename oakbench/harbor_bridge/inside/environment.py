@@ -16,6 +16,7 @@ from harbor.environments.capabilities import EnvironmentCapabilities
 
 from oakbench.documents import untrusted
 from oakbench.documents.files import remove_tree, walk
+from oakbench.environment import with_inner_variables
 
 
 class SandboxEnvironment(BaseEnvironment):
@@ -64,9 +65,9 @@ class SandboxEnvironment(BaseEnvironment):
         image, root = self._image, self._host_path("/")
         self._restore_mount_points(root)
         bwrap, *bwrap_options = (str(root) if word == image["root"] else word for word in image["prefix"])
-        words = [bwrap, "--chdir", cwd or image["workdir"], *bwrap_options, "bash", "-c", command]
+        prefix = [bwrap, "--chdir", cwd or image["workdir"], *bwrap_options]
         variables = image["variables"] | (self._merge_env(env) or {})
-        return await _run(words, variables, timeout_sec)
+        return await _run(*with_inner_variables(prefix, ["bash", "-c", command], variables), timeout_sec)
 
     def _restore_mount_points(self, root: Path) -> None:
         """Replace any symlink that an earlier command left at a mount point: bubblewrap would follow it."""
