@@ -6,6 +6,8 @@ from hypothesis import HealthCheck, settings
 from tests import tools
 from tests.support import bench
 
+os.environ["OAKBENCH_ENGINE"] = "none"  # no test may pull an image; those of images name their own engine
+
 settings.register_profile(
     "quick",
     derandomize=True,

@@ -12,6 +12,11 @@ from tests.support import HOSTILE, cli, in_folder, write
 from tests.tasks.making import REWARD, SOLVE, TEST, records, run, task
 from tests.tools import tool
 
+CHOSEN_REWARD = """
+name: chosen
+description: Only one reward counts.
+source: {type: harbor, revision: "1", path: ../set, reward: right}
+"""
 RECORD = {
     *("benchmark", "instance_id", "solver", "passed", "total", "score", "resolved"),
     *("duration_seconds", "status", "timestamp", "details", "schema_version"),
@@ -248,3 +253,22 @@ def test_bad_flags_are_refused_before_anything_runs(tmp_path, words, message):
     assert ran.code == 2
     assert message in ran.err
     assert not ran.results.exists()
+
+
+def test_named_rewards_are_stored_and_the_score_is_their_mean_or_the_chosen_one(tmp_path):
+    rewards = '{\\"right\\": $(cat score || echo 0), \\"tidy\\": 1}'
+    task(tmp_path, test=f'echo "{rewards}" > /logs/verifier/reward.json', solve="echo 1 > score")
+    ran = run(tmp_path, "--solver", "nop")
+    (row,) = ran.rows
+    assert (row["score"], row["solved"], row["rewards"]) == (0.5, False, {"right": 0, "tidy": 1})
+    assert "right 0, tidy 1" in ran.out
+    write(tmp_path / "chosen/benchmark.yaml", CHOSEN_REWARD)
+    (row,) = run(tmp_path, "--solver", "nop", benchmark=tmp_path / "chosen").rows
+    assert (row["score"], row["rewards"]) == (0, {"right": 0, "tidy": 1})
+
+
+def test_a_tasks_loader_variables_apply_only_inside_the_sandbox(tmp_path):
+    """With LD_DEBUG, the loader names each program that it starts."""
+    task(tmp_path, docker="ENV LD_DEBUG=libs")
+    printed = (artifacts(run(tmp_path)) / "verifier-stderr.txt").read_text()
+    assert "initialize program: cat" in printed and "bwrap" not in printed

@@ -72,7 +72,8 @@ class ImageSandbox(Sandbox):
             (folder / "bin/python").symlink_to(target)
             target = folder / "bin/python"
         loader = _moved(_host_loader())
-        words = map(str, (loader, "--inhibit-cache", "--library-path", loader.parent, target))
+        libraries = f"{_moved(real.parent.parent / 'lib')}:{loader.parent}"
+        words = map(str, (loader, "--inhibit-cache", "--library-path", libraries, target))
         (folder / "run").write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'))
         (folder / "run").chmod(0o755)
         return folder / "run"

@@ -13,6 +13,7 @@ import os
 import signal
 import struct
 import sys
+import warnings  # noqa: F401 - `os.execvpe` imports it, when Python's own files may no longer be readable
 from collections.abc import Iterator
 
 _PRIVATE = ("/tests", "/logs/verifier")
