@@ -92,6 +92,8 @@ class Verifier:
     variables: Mapping[str, str] = field(default_factory=dict)
     unconfirmed: Callable[[VerifierResult], set[str]] | None = None
     """Returns the required tests that have no passing result in a record that the solver cannot forge."""
+    reward_name: str | None = None
+    """The one of several named rewards that `read` scores, if one was chosen."""
 
 
 class Simulator(Protocol):

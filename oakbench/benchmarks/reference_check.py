@@ -56,8 +56,10 @@ class ReferenceCheck:
             outcome = run_solver()
             return replace(outcome, extra=outcome.extra | {"reference_passed": self.passed})
         failed = self.trial.extra if self.trial else {}
-        kept = {"reference_passed": False} | {key: failed[key] for key in failed.keys() & {"artifacts"}}
-        if program := missing_program(self.detail or ""):
+        kept = {"reference_passed": False} | {
+            key: failed[key] for key in failed.keys() & {"artifacts", "image"}
+        }
+        if "image" not in failed and (program := missing_program(self.detail or "")):
             reason = f"not_installed: it needs {program} (--tools DIR): {self.detail}"
             return Outcome(TASK_ROW, "skipped", reason, extra=kept)
         if failed.get("outcome") == VERIFIER_ERROR:

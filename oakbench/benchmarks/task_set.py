@@ -108,6 +108,8 @@ def _score_inputs(task: Task, digest_of: Callable[[Path], str]) -> Iterator[obje
     if any(env.limits):
         yield env.limits
     yield env.verifier and (env.verifier.variables, env.verifier.timeout_s)
+    if env.verifier and env.verifier.reward_name:
+        yield env.verifier.reward_name
     steps = list(env.setup)
     for part in filter(None, (env.verifier, env.reference, *env.partials.values())):
         steps += part.script, part.files

@@ -95,7 +95,7 @@ class JobImport:
             solver_id = trial.solver_id
             if name_counts[solver_id.solver] > 1 and not trial.is_pipeline:
                 solver_id = solver_id._replace(solver=f"{solver_id.solver}:{solver_id.model}")
-            yield trial.task_id, solver_id, trial, _trial_outcome(trial, self._metrics)
+            yield trial.task_id, solver_id, trial, _trial_outcome(trial, self._metrics, None)
 
     def _cases_from_plan(self, info: JobInfo) -> Iterator[_Case]:
         """Yield a case for every task and solver. A task whose reference solution fails is not scored."""
@@ -106,7 +106,7 @@ class JobImport:
         def scored(trial: HarborTrial | None, reference_logs: frozenset[str] | None = None) -> Outcome:
             if trial is None:
                 return _infra_error("Harbor did not begin this trial")
-            return _trial_outcome(trial, self._metrics, reference_logs)
+            return _trial_outcome(trial, self._metrics, info.tasks[trial.task_id].reward_name, reference_logs)
 
         for name, entry in info.tasks.items():
             reference = trials.get((name, REFERENCE, None))
@@ -190,7 +190,10 @@ def _infra_error(reason: str) -> Outcome:
 
 
 def _trial_outcome(
-    trial: HarborTrial, metrics: list[str], reference_logs: frozenset[str] | None = None
+    trial: HarborTrial,
+    metrics: list[str],
+    reward_name: str | None,
+    reference_logs: frozenset[str] | None = None,
 ) -> Outcome:
     if (result := trial.result) is None:
         return _infra_error("Harbor was stopped before it stored a result")
@@ -214,7 +217,7 @@ def _trial_outcome(
             solver_result, _reward_from_files(trial, kind == "VerifierTimeoutError", reference_logs)
         )
     return grading.graded_outcome(
-        solver_result, _stored_reward(trial, result, message if verifier_failed else None)
+        solver_result, _stored_reward(trial, result, message if verifier_failed else None, reward_name)
     )
 
 
@@ -248,15 +251,17 @@ def _usage(result: HarborFile, model: str | None, metrics: list[str]) -> Outcome
     return outcome
 
 
-def _stored_reward(trial: HarborTrial, result: HarborFile, failure: str | None) -> grading.Grade:
+def _stored_reward(
+    trial: HarborTrial, result: HarborFile, failure: str | None, name: str | None
+) -> grading.Grade:
     """Return the reward that Harbor read. The verifier's files add only the count of its checks."""
     if failure or (rewards := result.get("verifier_result.rewards")) is None:
         return failure or "Harbor stored no reward"
     try:
-        reward = reward_of(rewards)
+        reward = reward_of(rewards, name)
     except BrokenVerifierError as error:
         return str(error)
-    counted = _reward_from_files(trial, False, None)
+    counted = _reward_from_files(trial, False, None, name)
     if isinstance(counted, Reward) and counted.score == reward.score:
         reward = counted
     printed = trial.logs_folder / "test-stdout.txt"
@@ -265,10 +270,10 @@ def _stored_reward(trial: HarborTrial, result: HarborFile, failure: str | None) 
 
 
 def _reward_from_files(
-    trial: HarborTrial, timed_out: bool, reference_logs: frozenset[str] | None
+    trial: HarborTrial, timed_out: bool, reference_logs: frozenset[str] | None, name: str | None = None
 ) -> grading.Grade:
     try:
-        return by_reward_file(VerifierResult(0, timed_out, "", trial.logs_folder, reference_logs))
+        return by_reward_file(VerifierResult(0, timed_out, "", trial.logs_folder, reference_logs), name)
     except BrokenVerifierError as error:
         return str(error)
 

@@ -92,6 +92,7 @@ class HarborJob:
                 stood_in(task_set.host, env),
                 env.reference is not None,
                 _build_image(task_set, sandbox, task, scratch / "images") if self._on_host else None,
+                env.verifier.reward_name if env.verifier else None,
             )
         solver_ids = [
             SolverIdentity(str(variant.solver), variant.agent, variant.model)

@@ -31,6 +31,7 @@ class TaskInfo(NamedTuple):
     has_reference: bool
     refused: str | None
     """The reason, if the task is skipped."""
+    reward_name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

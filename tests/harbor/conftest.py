@@ -32,7 +32,7 @@ def _run_in_harbor_and_lane(folder):
         test=f"rm -f beat; sleep 0.2; {TEST}; [ ! -f beat ] || echo 0 > {REWARD}",
         toml="[agent]\ntimeout_sec = 2",
     )
-    task(folder, "broken", test="no-such-program")
+    task(folder, "broken", test="exit 3")
     task(folder, "unfit", solve="true")
     task(folder, "gpu", toml="[environment]\ngpus = 1")
     (folder / "outside.txt").write_text("1\n")

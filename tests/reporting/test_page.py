@@ -133,7 +133,7 @@ def test_a_trial_opens_from_a_list_of_a_thousand_and_beside_another_and_its_text
     page.get_by_role("link", name="Side by side", exact=True).click()
     left, right = (each.bounding_box() for each in shown.all())
     assert (left["y"] == right["y"]) == (width > 800) and right["x"] + right["width"] <= width
-    page.get_by_role("checkbox", name="t300/a").check()
+    page.get_by_role("checkbox", name="t300/c").check()
     assert shown.count() == 3
     page.get_by_role("link", name="Back to the list").click()
     assert (shown.count(), page.locator("script, img").count(), page.problems) == (0, 0, [])

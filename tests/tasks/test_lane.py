@@ -72,7 +72,7 @@ def test_a_broken_verifier_is_null_and_shown_and_a_task_that_fails_here_is_skipp
 def test_host_stands_in_skips_the_installs_and_the_row_lists_them(tmp_path):
     task(tmp_path, docker="RUN apt-get install -y made-up-tool", solve="made-up-tool")
     write(tmp_path / "tools/made-up-tool", f"#!/bin/sh\n{SOLVE}\n").chmod(0o755)
-    assert run(tmp_path, "--host-stands-in").rows[0]["skip_reason"].startswith("reference_fails")
+    assert run(tmp_path, "--host-stands-in").rows[0]["skip_reason"].startswith("not_installed")
     ran = run(tmp_path, "--host-stands-in", "--tools", tmp_path / "tools")
     assert ran.rows[0]["solved"]
     assert "made-up-tool" in ran.rows[0]["host_stood_in"][0]

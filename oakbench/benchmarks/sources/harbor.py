@@ -175,6 +175,7 @@ def read_task(folder: Path, reward_name: str | None = None) -> Task:
         partial(by_reward_file, name=reward_name),
         settings.seconds("verifier") or 600,
         settings.variables("verifier"),
+        reward_name=reward_name,
     )
     unsupported = next(_unsupported_needs(settings, context), None)
     env = Environment(
