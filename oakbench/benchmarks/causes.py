@@ -12,7 +12,9 @@ _MISSING_PROGRAM = re.compile(
     r"|\benv: ['\u2018]?(?P<env>[\w./+-]+)['\u2019]?: No such file or directory"
     r"|python[\d.]*: No module named (?P<module>[\w.]+)"
 )
-_FAILURE = re.compile(r"\s*(FAILED|FAIL\b|ERROR\b|not ok\b|[\w.]*(Error|Exception)\b|fatal:|error:)")
+_FAILURE = re.compile(
+    r"\s*(FAILED|FAIL\b|ERROR\b|not ok\b|[\w.]*(Error|Exception)( ?[:\[(]|$)|fatal:|error:)"
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 

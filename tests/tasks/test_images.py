@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 
 BASE = "localhost/made-up-base"
 PROGRAMS = """
-bash cat chmod chown cp cut dirname env find grep head id ln ls md5sum mkdir mktemp rm sed sleep sort tail tee
-timeout touch tr true uname wc
+bash cat chmod chown chroot cp cut dirname env find grep head id ln ls md5sum mkdir mktemp rm sed sleep sort
+tail tee timeout touch tr true uname wc
 """
 C_LIBRARIES = ("libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 INSTALL = "RUN echo 'echo made-up-truth' > /usr/bin/oracle && chmod +x /usr/bin/oracle"
@@ -35,7 +35,7 @@ def podman():
     podman = tool("podman")
     folder = Path(tempfile.mkdtemp(prefix="podman-", dir="/tmp"))  # it refuses a long path
     root = folder / "base"
-    programs = [shutil.which(name, path="/usr/bin:/bin") for name in PROGRAMS.split()]
+    programs = [shutil.which(name, path="/usr/bin:/bin:/usr/sbin") for name in PROGRAMS.split()]
     libraries = set(re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *programs], text=True)))
     beside_libc = next(Path(path).parent for path in libraries if "libc.so" in path)
     write(root / "etc/passwd", "root:x:0:0::/root:/bin/sh\nworker:x:1000:1000::/home/worker:/bin/sh\n")
@@ -109,7 +109,7 @@ def test_the_image_gives_its_variables_home_and_the_files_of_its_entrypoint(tmp_
         "ENV WORD=made PATH=/opt/bin:/usr/bin\nRUN echo up > /root/word\n"
         'ENTRYPOINT ["sh", "-c", "echo truth > /started; exec \\"$@\\"", "-"]'
     )
-    checks = "chown 7:7 given.txt && [[ $PATH == */opt/bin* ]]"
+    checks = "chown 7:7 given.txt && chroot / true && [[ $PATH == */opt/bin* ]]"
     solve = f'{checks} && echo "$WORD-$(cat ~/word)-$(cat /started)" > ~/out'
     image_task(tmp_path, docker=docker, solve=solve, test=f"cp ~/out out.txt; {TEST}")
     assert run(tmp_path).rows[0]["solved"]

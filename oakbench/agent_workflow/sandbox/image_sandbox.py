@@ -29,7 +29,7 @@ _HOST = Path("/.host")
 """Where the host's system folders appear, since the image has its own."""
 _SYSTEM_FOLDER = re.compile(r"/(usr|s?bin|lib\w*|etc)(/|$)")
 _HARNESS_FOLDERS = ("/tests", "/solution", "/logs")
-_ROOT_CAPABILITIES = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVICE")
+_ROOT_CAPABILITIES = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT")
 """They hold only in the sandbox's own user namespace."""
 _LOADER = re.compile(rb"/ld-(linux|musl|\d)")
 
