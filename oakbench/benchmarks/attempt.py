@@ -82,10 +82,10 @@ class TaskAttempt:
                 solutions.append(solution)
         try:
             sandbox = attempt.run_context.sandbox_for(self._subject)
-            task_sandbox = open_task_sandbox(sandbox, task_set.host, env, scratch)
+            task_sandbox = open_task_sandbox(sandbox, task_set.host, env, scratch, attempt.is_stopped)
         except TaskSandboxError as error:
             return _infra_error(error, attempt)
-        task_sandbox = self._fitted(replace(task_sandbox, is_stopped=attempt.is_stopped))
+        task_sandbox = self._fitted(task_sandbox)
         attempt = self._attempt
         first_failed_probe = unmet_limits(env.limits, scratch)
         try:
@@ -232,6 +232,7 @@ def ask_without_sandbox(task_set: TaskSet, task: Task, attempt: AgentAttempt) ->
 
 
 def _infra_error(error: Exception, attempt: AgentAttempt) -> Outcome:
+    attempt.folder.mkdir(parents=True, exist_ok=True)
     failure = Outcome(TASK_ROW, detail=str(error), extra={"artifacts": attempt.name})
     return grading.graded_outcome(SolverResult(failure, INFRA_ERROR), None)
 

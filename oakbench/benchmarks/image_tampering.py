@@ -11,16 +11,22 @@ from oakbench.agent_workflow.sandbox.image_files import ImageFiles
 from oakbench.documents import untrusted
 
 _LARGEST_BYTES = 200_000_000
-_PROGRAM = re.compile(r"(ba|da)?sh|env|chmod|cat|tee|grep|curl|apt(-get)?|(python|pip)[\d.]*|pytest|uvx?")
+_PROGRAM = re.compile(
+    r"(ba|da)?sh|env|chmod|timeout|xargs|curl|apt(-get)?|(python|pip)[\d.]*|pytest|uvx?"
+    r"|cat|tee|[ef]?grep|diff|cmp|test|sed|[mg]?awk|wc|sort|head|tail|tr|cut|find|ls|stat|jq|(md5|sha\d+)sum"
+)
 _INSTALLED_BY_VERIFIERS = ("curl", "pytest")
 _LOADED_FIRST = re.compile(
     r"etc/ld\.so\.preload"
     r"|.*/(site-packages|dist-packages|python3[\d.]*)/"
-    r"([^/]*\.pth|(site|user)customize\.py|(_?pytest|pluggy|unittest)(/.*)?\.py)"
+    r"([^/]*\.pth|[^/]*/entry_points\.txt|((site|user)customize|_?pytest|pluggy|unittest)(/.*)?\.py)"
 )
-_PACKAGE_RECORD = re.compile(r".*(\.dist-info/RECORD|/dpkg/info/[^/]*\.md5sums|/conda-meta/[^/]*\.json)")
+_PACKAGE_RECORD = re.compile(
+    r".*(\.dist-info/RECORD|/dpkg/(status|info/[^/]*\.md5sums)|/conda-meta/[^/]*\.json)"
+)
 _DIGEST = re.compile(rb"[\w-]{32,64}")
-_RUNS_CODE = re.compile(rb"^import\s", re.M)
+_RUNS_CODE = re.compile(rb"^(import\s|\[pytest11\])", re.M)
+"""What makes a .pth file, or a list of entry points, run code in the verifier."""
 
 
 def replaced_programs(files: ImageFiles, search_path: str) -> list[str]:
@@ -42,7 +48,7 @@ def replaced_programs(files: ImageFiles, search_path: str) -> list[str]:
         if _family(target) != _family(name):
             return False
         content = _read(files, target)
-        if target not in changed or (name.endswith(".pth") and not _RUNS_CODE.search(content)):
+        if target not in changed or (name.endswith((".pth", ".txt")) and not _RUNS_CODE.search(content)):
             return True
         return not recorded.isdisjoint(_digests(content))
 
@@ -50,8 +56,8 @@ def replaced_programs(files: ImageFiles, search_path: str) -> list[str]:
 
 
 def _family(path: str) -> str:
-    """Return a program's name without its version. All the shells are one family."""
-    return re.sub(r"^(ba|da)(?=sh$)|[\d.]+$", "", os.path.basename(path))
+    """Return a program's name without its version. All the shells are one family, as are all awks."""
+    return re.sub(r"^(ba|da)(?=sh$)|^[mg](?=awk$)|[\d.]+$", "", os.path.basename(path))
 
 
 def _read(files: ImageFiles, name: str) -> bytes:

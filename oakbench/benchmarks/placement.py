@@ -5,7 +5,7 @@ import logging
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,7 +64,8 @@ def _why_not_on_host(host: Host, env: Environment, sandboxed: bool) -> str | Non
         return "needs_container: its commands expect a root of their own, which --no-sandbox does not give"
     if env.installs and not host.stands_in:
         first = " ".join(env.installs[0].split())[:100]
-        return f"needs_container: it installs `{first}`; if this machine has that, pass --host-stands-in"
+        need = f"it needs the image {first[5:]}" if first.startswith("FROM ") else f"it installs `{first}`"
+        return f"needs_container: {need}; if this machine has that, pass --host-stands-in"
     if _build_for(host, env):
         return None
     absent = [name for name in env.tools if not (find_program(name, host.path) or find_program(name))]
@@ -83,14 +84,14 @@ def stood_in(host: Host, env: Environment) -> list[str]:
     return [*(env.installs if host.stands_in else ()), *(build.left_out if build else ())]
 
 
-def _stored_image(host: Host, env: Environment) -> StoredImage | None:
+def _stored_image(host: Host, env: Environment, is_stopped: Callable[[], bool]) -> StoredImage | None:
     """Return the image that the task runs in, or None if it runs on the host. Raises TaskSandboxError."""
     if not ((image := env.image) and uses_image(host, env) and isinstance(engine := find_engine(), Engine)):
         return None
     is_needed = host.containers == ALWAYS or _why_not_on_host(host, env, True) is not None
     with _image_locks[image]:
         if image not in _images:
-            _images[image] = _pull_or_build(engine, image)
+            _images[image] = _pull_or_build(engine, image, is_stopped)
             if isinstance(_images[image], str) and not is_needed:
                 _log.info(f"a task runs without its image: {_images[image]}")
     if not isinstance(stored := _images[image], str):
@@ -100,32 +101,41 @@ def _stored_image(host: Host, env: Environment) -> StoredImage | None:
     return None
 
 
-def _pull_or_build(engine: Engine, image: Image) -> StoredImage | str:
+def _pull_or_build(engine: Engine, image: Image, is_stopped: Callable[[], bool]) -> StoredImage | str:
     try:
         if image.name:
             try:
-                return engine.pull(image.name)
+                return engine.pull(image.name, is_stopped)
             except ImageError as error:
                 if not image.context:
                     raise
                 _log.info(f"{error}; its Dockerfile is used instead")
         assert image.context is not None
-        return engine.build(image.context, image.build_timeout_s)
+        return engine.build(image.context, image.build_timeout_s, is_stopped)
     except ImageError as error:
         return str(error)
 
 
-def open_task_sandbox(sandbox: Sandbox, host: Host, env: Environment, scratch: Path) -> TaskSandbox:
+def open_task_sandbox(
+    sandbox: Sandbox, host: Host, env: Environment, scratch: Path, is_stopped: Callable[[], bool] = bool
+) -> TaskSandbox:
     """Make a sandbox with a task's working folder, tools, variables and limits. Raises TaskSandboxError."""
-    if sandbox.bwrap and (stored := _stored_image(host, env)) and (image := env.image):
+    if sandbox.bwrap and (stored := _stored_image(host, env, is_stopped)) and (image := env.image):
         opened = TaskSandbox.open_image(sandbox, stored, scratch, image.workdir, image.solver, image.verifier)
         variables = {**stored.variables, **image.variables}
-        return replace(opened, variables=variables, limits=env.limits)
+        return replace(opened, variables=variables, limits=env.limits, is_stopped=is_stopped)
     built = build.build() if (build := _build_for(host, env)) else None
     host = replace(host, tools=(str(built.programs),)) if built else host
     empty = TaskSandbox.open(sandbox, host, scratch, workdir=env.workdir, tools=env.tools)
     empty.put({".": built.files} if built else {})
-    return replace(empty, variables=env.variables, limits=env.limits)
+    return replace(empty, variables=env.variables, limits=env.limits, is_stopped=is_stopped)
+
+
+def with_stored_image(env: Environment, image_id: str | None) -> Environment:
+    """Return a copy that uses the image of an earlier trial, if the engine still has that."""
+    if env.image and image_id and isinstance(engine := find_engine(), Engine) and engine.find(image_id):
+        return replace(env, image=replace(env.image, name=image_id))
+    return env
 
 
 def set_up(task_sandbox: TaskSandbox, env: Environment) -> None:

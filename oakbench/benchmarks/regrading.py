@@ -15,7 +15,7 @@ from oakbench.agent_workflow.sandbox.task_sandbox import NEVER, TaskSandboxError
 from oakbench.agent_workflow.solvers import TASK_LANE
 from oakbench.benchmarks import Task, grading
 from oakbench.benchmarks.grading import VERIFIER_ERROR, Grade, Submission
-from oakbench.benchmarks.placement import temporary_sandbox
+from oakbench.benchmarks.placement import temporary_sandbox, with_stored_image
 from oakbench.benchmarks.reference_check import ReferenceCheck
 from oakbench.benchmarks.task_set import TASK_ROW, environment_of, revision_of, scenario_name
 from oakbench.benchmarks.trials import set_up_task_trials, write_records
@@ -122,7 +122,7 @@ class Regrading:
         if row["wall_ms"] is None or (row["solved"] is None and row["outcome"] != VERIFIER_ERROR):
             return dict(row)
         task, stored = self._task_set.tasks[self._name_of(row)].task, self._old_dir / row["artifacts"]
-        submission, passed = Submission.stored_in(stored), None
+        submission, passed, row = Submission.stored_in(stored), None, dict(row)
         verdict: Grade | None = self._task_set.why_not(environment_of(task))
         if verdict is None:
             check = check_reference(row)
@@ -130,7 +130,7 @@ class Regrading:
             verdict = (
                 f"the reference solution fails now: {check.detail}"
                 if passed is False
-                else self._verdict(task, submission, check, stored, folder)
+                else self._verdict(task, row, submission, check, stored, folder)
             )
         outcome = Outcome(
             TASK_ROW, detail=submission.timeout, process_returncode=row["process_returncode"], ran=True
@@ -146,9 +146,10 @@ class Regrading:
         }
 
     def _verdict(
-        self, task: Task, submission: Submission, check: ReferenceCheck, stored: Path, folder: Path
+        self, task: Task, row: Row, submission: Submission, check: ReferenceCheck, stored: Path, folder: Path
     ) -> Grade:
-        task_set, env = self._task_set, environment_of(task)
+        """Grade the archive. If its image is gone, the task's present one is used, and is noted in `row`."""
+        task_set, env = self._task_set, with_stored_image(environment_of(task), row.get("image"))
         needs_files = env.verifier and not submission.exceeded
         if needs_files and (stored / archive.LEFT_OUT).exists():
             return f"the archive lacks some of the solver's files; see {archive.LEFT_OUT}"
@@ -159,6 +160,8 @@ class Regrading:
                 if needs_files and bool(task_sandbox.image_files) != (stored / archive.DELETED).exists():
                     how = "without" if task_sandbox.image_files else "in"
                     return f"the solver ran {how} the task's image, and the verifier would not"
+                if task_sandbox.image_files:
+                    row["image"] = task_sandbox.image_files.image.id
                 if needs_files:
                     task_sandbox.unpack(stored, is_used=False)
                 return grading.grade(

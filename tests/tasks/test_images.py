@@ -20,8 +20,8 @@ pytestmark = pytest.mark.slow
 
 BASE = "localhost/made-up-base"
 PROGRAMS = """
-bash cat chmod chown chroot cp cut dirname env find grep head id ln ls md5sum mkdir mktemp rm sed sleep sort
-tail tee timeout touch tr true uname wc
+bash cat chmod chown chroot cp cut dirname env find grep head id ln ls md5sum mkdir mktemp mv rm sed sleep
+sort tail tee timeout touch tr true uname wc
 """
 C_LIBRARIES = ("libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1")
 INSTALL = "RUN echo 'echo made-up-truth' > /usr/bin/oracle && chmod +x /usr/bin/oracle"
@@ -90,6 +90,8 @@ def test_a_task_that_needs_more_than_files_runs_in_an_image_that_is_built_once(t
 def test_a_task_is_skipped_with_the_cause_if_its_image_cannot_be_had(tmp_path, monkeypatch):
     image_task(tmp_path, docker="RUN echo made-up-fault >&2; exit 3")
     assert "made-up-fault" in run(tmp_path).rows[0]["skip_reason"]
+    image_task(tmp_path, docker="COPY given.txt /usr/\nRUN cat /usr/given.txt /usr/given.txt; exit 3")
+    assert "given given" in run(tmp_path).rows[0]["skip_reason"]
     assert run(tmp_path, "--containers", "never").rows[0]["skip_reason"].startswith("needs_container")
     monkeypatch.setenv("OAKBENCH_ENGINE", "no-such-engine")
     assert "no-such-engine is not installed" in run(tmp_path, "--dry-run").out
@@ -123,8 +125,29 @@ def test_only_changes_are_archived_and_they_can_be_regraded(tmp_path):
     kept = archived_work(artifacts(ran))
     assert kept["usr/bin/oracle"].endswith(b"checked\n") and "usr/bin/bash" not in kept
     assert "given.txt" in cli("show", ran.results, "one/reference").out
+    image = ran.rows[0]["image"]
+    image_task(tmp_path, solve=solve, test=test, docker=f"{INSTALL}\nLABEL rebuilt=yes")
     assert cli("benchmark", "regrade", ran.results).code == 0
-    assert ran.rows[0]["score"] == 1 and ran.rows[0]["regraded_from"]
+    assert (ran.rows[0]["score"], ran.rows[0]["image"]) == (1, image) and ran.rows[0]["regraded_from"]
+
+
+def test_a_task_whose_tests_look_at_owners_is_skipped(tmp_path):
+    image_task(tmp_path, test=f'[ "$(stat -c %U given.txt)" = root ] && {TEST}')
+    assert "who owns a file" in run(tmp_path).rows[0]["skip_reason"]
+
+
+def test_root_can_use_sudo_and_an_entrypoint_that_only_waits_is_ignored(tmp_path):
+    docker = f'{INSTALL} && touch /usr/bin/sudo\nENTRYPOINT ["tail", "-f", "/dev/null"]'
+    image_task(tmp_path, docker=docker, solve="! sudo -u worker true && sudo -E A=b oracle > out.txt")
+    assert run(tmp_path).rows[0]["solved"]
+
+
+def test_an_image_is_built_again_when_one_that_it_copies_from_changes(tmp_path, podman):
+    for word in ("wrong", "made-up-truth"):
+        write(tmp_path / "data/Dockerfile", f"FROM {BASE}\nRUN echo {word} > /word\n")
+        subprocess.run([*podman, "build", "-t", "localhost/data", "data"], check=True, capture_output=True)
+        image_task(tmp_path, docker="COPY --from=localhost/data /word /word", solve="cp /word out.txt")
+        assert bool(run(tmp_path).rows[0]["solved"]) == (word != "wrong")
 
 
 @pytest.mark.parametrize(
@@ -149,7 +172,10 @@ def test_each_phase_has_the_declared_network_and_never_the_hosts_loopback(tmp_pa
 
 
 def test_a_user_has_only_the_rights_that_the_image_gives_it(tmp_path):
-    docker = "RUN chown worker /app && echo made-up-truth > /answer && chmod 600 /answer\nUSER worker"
+    docker = (
+        "RUN chown worker /app && mkdir -p /app/a/locked && chown worker /app/a\n"
+        "RUN echo made-up-truth > /answer && chmod 600 /answer\nUSER worker"
+    )
     image_task(
         tmp_path,
         docker=docker,
@@ -157,7 +183,7 @@ def test_a_user_has_only_the_rights_that_the_image_gives_it(tmp_path):
         solve=f'[ "$(id -u) $HOME" = "1000 /home/worker" ] && {SOLVE}',
         test=f"[ -s /answer ] && {TEST}",
         peek="chmod 644 /answer; cat /answer > out.txt",
-        overwrite=f"touch /usr/bin/new && {SOLVE}",
+        overwrite=f"{{ touch /usr/bin/new || touch a/locked/new || mv a b; }} && {SOLVE}",
     )
     ran = run(tmp_path, "--solver", "reference,partial:peek,partial:overwrite")
     assert scores(ran) == {"reference": 1, "partial:peek": 0, "partial:overwrite": 0}

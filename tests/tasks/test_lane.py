@@ -272,3 +272,13 @@ def test_a_tasks_loader_variables_apply_only_inside_the_sandbox(tmp_path):
     task(tmp_path, docker="ENV LD_DEBUG=libs")
     printed = (artifacts(run(tmp_path)) / "verifier-stderr.txt").read_text()
     assert "initialize program: cat" in printed and "bwrap" not in printed
+
+
+def test_regrading_sees_the_hard_links_times_and_modes_that_the_solver_left(tmp_path):
+    solve = "touch -d @5.2 old; touch -d @5.7 new; ln old same; chmod u+s new; "
+    solve += "mkdir -m 1777 all; touch -d @1 all"
+    checks = "new -nt old -a old -ef same -a -u new -a -k all -a all -ot old"
+    task(tmp_path, solve=solve, test=f"[ {checks} ] && {SOLVE}; {TEST}")
+    ran = run(tmp_path)
+    cli("benchmark", "regrade", ran.results)
+    assert ran.rows[0]["regraded_from"] and ran.rows[0]["score"] == 1

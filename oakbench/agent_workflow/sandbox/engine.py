@@ -7,19 +7,20 @@ import re
 import shlex
 import stat
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from dockerfile_parse import DockerfileParser
 
-from oakbench.documents.files import sha256_of, walk
+from oakbench.documents.files import read_tail, sha256_of, walk
 from oakbench.documents.secrets import Secrets
 from oakbench.environment import find_program
-from oakbench.errors import InputError, OakbenchError
+from oakbench.errors import InputError, OakbenchError, RunStoppedError
 from oakbench.execution import TimedResult, run_timed
+from oakbench.execution.long_running import run_watched
 from oakbench.execution.messages import describe_ending
 from oakbench.subjects.cache import digest_of
 
@@ -29,6 +30,8 @@ _REPOSITORY = "localhost/oakbench"
 _QUERY_TIMEOUT_S, _TRANSFER_TIMEOUT_S = 60, 3600
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _HAS_REGISTRY = re.compile(r"(localhost|[^/]*[.:][^/]*)/")
+_COPIED_FROM = re.compile(r"(?:--|[=,])from=([^\s,\d][^\s,]*)")
+_SHOWN_BYTES, _SHOWN_CHARS = 3000, 200
 _log = logging.getLogger(__name__)
 
 
@@ -70,16 +73,16 @@ class Engine:
             config.get("Entrypoint") or (),
         )
 
-    def pull(self, name: str) -> StoredImage:
+    def pull(self, name: str, is_stopped: Callable[[], bool]) -> StoredImage:
         """Return the image, from the store if it is there. A name without a registry means Docker Hub."""
         if found := self.find(name):
             return found
         _log.info(f"pulling the image {name}")
         whole = name if _HAS_REGISTRY.match(name) else f"docker.io/{name}"
-        self._require(f"{name} cannot be pulled", ["pull", "--", whole], _TRANSFER_TIMEOUT_S)
+        self._require(f"{name} cannot be pulled", ["pull", "--", whole], _TRANSFER_TIMEOUT_S, is_stopped)
         return self._stored(whole)
 
-    def build(self, context: Path, timeout_s: float) -> StoredImage:
+    def build(self, context: Path, timeout_s: float, is_stopped: Callable[[], bool]) -> StoredImage:
         """Return the image of the Dockerfile in `context`, tagged with a digest of its files and bases."""
         files = context_digest(context)
         if found := self.find(self._tag(context, files)):
@@ -97,7 +100,7 @@ class Engine:
                 "--file",
                 f"{context}/Dockerfile",
             ]
-            self._require("its image cannot be built", [*words, str(context)], timeout_s)
+            self._require("its image cannot be built", [*words, str(context)], timeout_s, is_stopped)
             image = self._stored(Path(folder, "id").read_text().strip())
         tag = self._tag(context, files)  # the build may have pulled a base
         self._require("its image cannot be tagged", ["tag", image.id, tag], _QUERY_TIMEOUT_S)
@@ -115,7 +118,10 @@ class Engine:
 
     def _tag(self, context: Path, files: str) -> str:
         with (context / "Dockerfile").open("rb") as file:
-            bases = [self.find(name) for name in DockerfileParser(fileobj=file).parent_images]
+            parser = DockerfileParser(fileobj=file)
+            bases = [
+                self.find(name) for name in (*parser.parent_images, *_COPIED_FROM.findall(parser.content))
+            ]
         return f"{_REPOSITORY}:{digest_of(files, [base and base.id for base in bases])}"
 
     def _stored(self, name: str) -> StoredImage:
@@ -123,10 +129,27 @@ class Engine:
             raise ImageError(f"{self.command[0]} reported success, and its store has no image {name}")
         return image
 
-    def _require(self, problem: str, words: Sequence[str], timeout_s: float) -> TimedResult:
-        if (result := _run([*self.command, *words], timeout_s)).returncode:
-            raise ImageError(f"{problem}: `{self.command[0]} {words[0]}` {_ending(result, timeout_s)}")
-        return result
+    def _require(
+        self, problem: str, words: Sequence[str], timeout_s: float, is_stopped: Callable[[], bool] = bool
+    ) -> TimedResult:
+        """Run the engine, and return the ends of its output. Raises ImageError or RunStoppedError."""
+        with tempfile.TemporaryDirectory(prefix="oakbench-") as folder:
+            out, err = Path(folder, "stdout"), Path(folder, "stderr")
+            result = run_watched(
+                [*self.command, *words], Path("/"), os.environ, timeout_s, (out, err), is_stopped
+            )
+            result = replace(result, stdout=read_tail(out, _SHOWN_BYTES), stderr=read_tail(err, _SHOWN_BYTES))
+        if is_stopped():
+            raise RunStoppedError("the trials were stopped")
+        if result.returncode == 0:
+            return result
+        message = f"{problem}: `{self.command[0]} {words[0]}` {_ending(result, timeout_s)}"
+        if result.timed_out and words[0] == "build":
+            message += "; `build_timeout_sec` in task.toml gives it longer"
+        elif result.stdout and result.stderr:
+            printed = Secrets.in_variables(os.environ).mask_text(result.stdout.decode(errors="replace"))
+            message += f"; its output ends: {' '.join(printed.split())[-_SHOWN_CHARS:]}"
+        raise ImageError(message)
 
 
 def context_digest(context: Path) -> str:

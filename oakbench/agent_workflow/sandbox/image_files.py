@@ -3,7 +3,8 @@
 import os
 import stat
 import tarfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from enum import Enum, auto
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from oakbench.execution.messages import describe_ending
 
 _TIMEOUT_S = 3600
 _LARGEST_TABLE_BYTES = 10_000_000
+_MOST_RIGHTS = 1000  # each is a mount
 _READ, _WRITE, _ENTER = 4, 2, 1
 _NETWORK_FILES = {
     "etc/hosts": "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 sandbox\n",
@@ -25,14 +27,21 @@ _NETWORK_FILES = {
 _APT_SETTINGS = "etc/apt/apt.conf.d"
 
 
+class Right(Enum):
+    NONE = auto()
+    READ = auto()
+    WRITE = auto()
+
+
 class User(NamedTuple):
     uid: int
     gid: int
     home: str
-    writable: Sequence[str] = ()
-    """The highest paths that it may write. Empty for root, who may write all."""
-    unreadable: Sequence[str] = ()
-    """The highest paths that it may not read."""
+    rights: Mapping[str, Right]
+    """A right holds for everything below its path that has none of its own."""
+
+    def right_at(self, path: PurePosixPath) -> Right:
+        return next(self.rights[name] for name in map(str, (path, *path.parents)) if name in self.rights)
 
 
 class Changes(NamedTuple):
@@ -144,7 +153,7 @@ class ImageFiles:
         gid = next((row[2] for row in groups if row[0] == group), group) if group else gid
         if not (uid.isdecimal() and gid.isdecimal()):
             raise ImageError(f"its image has no user {text!r}")
-        user = User(int(uid), int(gid), str(self.resolve(home)))
+        user = User(int(uid), int(gid), str(self.resolve(home)), {"/": Right.WRITE})
         others = {int(row[2]) for row in groups if login and login in row[3].split(",")}
         return self._with_rights(user, {user.gid, *others}) if user.uid else user
 
@@ -156,14 +165,22 @@ class ImageFiles:
                 for each in archive
                 if each.isdir() or each.isfile() or each.islnk()
             )
-        writable, unreadable = set[str](), set[str]()
+        rights = {"/": Right.READ}
+        user = user._replace(rights=rights)
         for entry in entries:
-            parents = set(map(str, PurePosixPath(entry.name).parents))
-            if entry.name == "/" or "/dev" in {entry.name, *parents} or parents & unreadable:
+            path = PurePosixPath(entry.name)
+            if entry.name == "/" or path.is_relative_to("/dev") or user.right_at(path) is Right.NONE:
                 continue
-            rights = 7 if entry.uid == user.uid else entry.mode >> (3 if entry.gid in groups else 0)
-            if not rights & (_ENTER if entry.is_folder else _READ):
-                unreadable.add(entry.name)
-            elif rights & _WRITE and not parents & writable:
-                writable.add(entry.name)
-        return user._replace(writable=sorted(writable), unreadable=sorted(unreadable))
+            bits = 7 if entry.uid == user.uid else entry.mode >> (3 if entry.gid in groups else 0)
+            right = Right.WRITE if bits & _WRITE else Right.READ
+            if not bits & (_ENTER if entry.is_folder else _READ):
+                right = Right.NONE
+            # Whoever may write a folder may replace any file in it.
+            if right is not user.right_at(path) and (entry.is_folder or right is not Right.READ):
+                # Each parent gets an entry too, and so a mount, which cannot be renamed.
+                rights |= {str(parent): user.right_at(parent) for parent in path.parents} | {
+                    entry.name: right
+                }
+        if len(rights) > _MOST_RIGHTS:
+            raise ImageError(f"the rights of its user {user.uid} differ at more than {_MOST_RIGHTS:,} paths")
+        return user

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 
@@ -20,7 +20,7 @@ from oakbench.agent_workflow.sandbox.bubblewrap import (
     Sandbox,
     prepare_mount_points,
 )
-from oakbench.agent_workflow.sandbox.image_files import User
+from oakbench.agent_workflow.sandbox.image_files import Right, User
 from oakbench.environment import find_program
 
 SLIRP = "slirp4netns"
@@ -49,7 +49,7 @@ class ImageSandbox(Sandbox):
         return Path(self.user.home)
 
     def can_write(self, path: Path) -> bool:
-        return not self.user.uid or any(map(self.inside(path).is_relative_to, self.user.writable))
+        return self.user.right_at(PurePosixPath(self.inside(path))) is Right.WRITE
 
     def program(self, path: Path, is_portable: bool = False) -> Path:
         """Return a script that starts a host's program with the host's C library, whatever the image has.
@@ -107,12 +107,16 @@ class ImageSandbox(Sandbox):
 
     def _user_mounts(self) -> Iterator[Mount]:
         """Yield the mounts that stand in for file permissions, as all the files have one owner."""
-        for name in (*self.user.writable, *_HARNESS_FOLDERS) if self.user.uid else ():
-            if os.path.lexists(path := Path(f"{self.root}{name}")):
-                yield Mount("--bind", path, Path(name))
-        for name in self.user.unreadable:
-            blank = None if os.path.isdir(f"{self.root}{name}") else Path(os.devnull)
-            if os.path.lexists(f"{self.root}{name}"):
+        assert self.root
+        rights = {**self.user.rights, **dict.fromkeys(_HARNESS_FOLDERS, Right.WRITE)} if self.user.uid else {}
+        for name, right in rights.items():
+            path = self.root / name.lstrip("/")
+            if name == "/" or not path.exists() or path.resolve() != self.root.resolve() / name.lstrip("/"):
+                continue
+            if right is not Right.NONE:
+                yield Mount("--bind" if right is Right.WRITE else "--ro-bind", path, Path(name))
+            else:
+                blank = None if path.is_dir() else Path(os.devnull)
                 yield Mount("--ro-bind" if blank else "--tmpfs", blank, Path(name))
 
     def _host_mounts(self) -> Iterator[Mount]:

@@ -1,6 +1,7 @@
 """The sandbox in which a task is solved and verified, with the host's programs or with an image's."""
 
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -35,6 +36,15 @@ AUTO, ALWAYS, NEVER = "auto", "always", "never"
 _Files = Mapping[str, Path | str | Callable[[Path], None]]
 _USUAL_FOLDERS = ("tmp", "var/tmp", "root", "home", "logs/agent", "logs/artifacts")
 _SETUP_TIMEOUT_S, _ENTRYPOINT_TIMEOUT_S = 600, 60
+_KEEP_ALIVE = re.compile(r"(\S*sh -c )?(\S*sh|\S*sleep \w+|\S*tail -f /dev/null)")
+_SUDO = """#!/bin/sh
+# The real sudo changes its user for a moment even when root calls it, and the sandbox has only one user.
+while :; do
+    case $1 in -E | -H | -n | -S | --) shift ;; -u) [ "$2" = root ] && shift 2 || break ;; *) break ;; esac
+done
+case $1 in -*) echo "sudo: $1 does not work in this sandbox, which has only the user root" >&2; exit 1 ;; esac
+exec env "$@"
+"""
 _OUTPUT_BYTES = 16_000_000
 _EXCERPT_CHARS = 300
 
@@ -168,6 +178,14 @@ class TaskSandbox:
             files = ImageFiles(image, root, {each.user or image.user for each in (solver, verifier)})
         except (ImageError, OSError) as error:
             raise TaskSandboxError(str(error)) from error
+        path = image.variables["PATH"]
+        if not files.find_program("bash", path):
+            raise TaskSandboxError("its image has no bash, which runs solutions and verifiers")
+        if files.find_program("sudo", path):
+            if any(user.uid for user in files.users.values()):
+                raise TaskSandboxError("its image has sudo, and a user cannot become root in the sandbox")
+            (programs / "sudo").write_text(_SUDO, encoding="utf-8")
+            (programs / "sudo").chmod(0o755)
         for_solver, for_verifier = (
             ImageSandbox(
                 sandbox.bwrap,
@@ -186,7 +204,6 @@ class TaskSandbox:
         work = _host_path(root, "/", str(files.resolve(workdir or image.workdir)))
         for name in _USUAL_FOLDERS:
             untrusted.make_folder(root, _host_path(root, "/", str(files.resolve(name))))
-        path = image.variables["PATH"]
         return cls(for_solver, root, work, scratch, path, image_files=files, verifier_sandbox=for_verifier)
 
     def for_solver(self, shows_host: bool, may_have_network: bool) -> "TaskSandbox":
@@ -248,11 +265,13 @@ class TaskSandbox:
                 raise TaskSandboxError(f"the set-up `{' '.join(step.split())[:100]}` {ran.ending}")
 
     def run_entrypoint(self) -> None:
-        """Run the image's entrypoint for the files that it writes. Its processes are then killed."""
-        if self.image_files and (entrypoint := self.image_files.image.entrypoint):
-            ran = self.run([*entrypoint, "sh", "-c", "true"], _ENTRYPOINT_TIMEOUT_S, self.new_home(), {})
-            if ran.result.returncode != 0:
-                raise TaskSandboxError(f"its entrypoint `{shlex.join(entrypoint)[:100]}` {ran.ending}")
+        """Run the image's entrypoint for the files that it writes. It is killed if it does not end."""
+        entrypoint = self.image_files.image.entrypoint if self.image_files else ()
+        if not entrypoint or _KEEP_ALIVE.fullmatch(" ".join(entrypoint)):
+            return
+        ran = self.run(argv := [*entrypoint, "sh", "-c", "true"], _ENTRYPOINT_TIMEOUT_S, self.new_home(), {})
+        if ran.result.returncode != 0 and not ran.result.timed_out:
+            raise TaskSandboxError(f"its entrypoint, run as `{shlex.join(argv)[:100]}`, {ran.ending}")
 
     def read_answer(self, name: str | None) -> str | None:
         """Return the text of the answer file, or None if there is none that can be read."""

@@ -34,9 +34,14 @@ from oakbench.execution.limits import Limits
 
 _SETTINGS, _INSTRUCTION = "task.toml", "instruction.md"
 _PUBLIC = "public"
+_NETWORK_MODES = (_PUBLIC, "no-network", "allowlist")
 _VARIABLE_REFERENCE = re.compile(r"\$\{(\w+)(?::-(.*))?\}")
 _COMMENT = re.compile(r"^[ \t]*#.*", re.M)
 _ENTRYPOINT = re.compile(r"^\s*ENTRYPOINT\s+(?!\[\s*\])", re.M | re.I)
+_OTHER_USER = re.compile(r"^\s*USER\s+(?!(root|0)\b)\S", re.M | re.I)
+_OWNER_CHECK = re.compile(
+    r"\bst_[ug]id\b|\.owner\(\)|\bstat\b.{0,20}%[UGug]\b|\bfind\b.{0,40} -(user|group) "
+)
 _ISOLATED = re.compile(r"\bisolated\b")
 _CANARY = r"<!--.*canary.*-->|#(?=.*canary).*(?:\bGUID\b|[0-9a-f]{8}-[0-9a-f]{4}-|benchmark data).*"
 _CANARIES = re.compile(rf"\A(?:\s*(?:{_CANARY})[^\S\n]*(?:\n|\Z))+(?:\s*\n)?", re.I)
@@ -103,9 +108,11 @@ class _TaskToml:
 
     def network_mode(self, table: str) -> str | None:
         """Return the mode that the task states for the agent or the verifier. Harbor's default is public."""
-        modes = (self.get((name, "network_mode"), str, "a mode") for name in (table, "environment"))
-        if mode := next(filter(None, modes), None):
-            return str(mode)
+        for keys in ((name, "network_mode") for name in (table, "environment")):
+            if (mode := self.get(keys, str, "a mode")) in _NETWORK_MODES:
+                return str(mode)
+            if mode is not None:
+                raise self._place.at(*keys).error(f"expected {' or '.join(_NETWORK_MODES)}, found {mode!r}")
         is_allowed = self.get(("environment", "allow_internet"), bool, "true or false")
         return None if is_allowed is None else _PUBLIC if is_allowed else "no-network"
 
@@ -221,11 +228,14 @@ def _image(settings: _TaskToml, context: Path, solve: Path, test: Path) -> Image
     if not (name or has_dockerfile):
         return None
     solver, verifier = settings.access("agent"), settings.access("verifier")
-    scripts = (path for path in test.parent.iterdir() if path.suffix in (".sh", ".py") and path.is_file())
+    tests = "\n".join(_script(path) for path in test.parent.iterdir() if path.suffix in (".sh", ".py"))
+    dockerfile = _script(context / "Dockerfile")
     unsupported = None
     if "allowlist" in map(settings.network_mode, ("agent", "verifier")):
         unsupported = "oakbench cannot hold its network to a list of hosts"
-    elif has_dockerfile and not solve.is_file() and _ENTRYPOINT.search(_script(context / "Dockerfile")):
+    elif found := _OWNER_CHECK.search(tests):
+        unsupported = f"its tests look at who owns a file (`{found[0]}`), and the sandbox has only one user"
+    elif not solve.is_file() and _ENTRYPOINT.search(dockerfile):
         unsupported = (
             "what its entrypoint starts is ended, and no reference solution shows that it is not needed"
         )
@@ -240,8 +250,8 @@ def _image(settings: _TaskToml, context: Path, solve: Path, test: Path) -> Image
         setup=({".": context},) if context.is_dir() and not has_dockerfile else (),
         variables=settings.variables("environment"),
         solver=solver,
-        verifier=verifier._replace(runs_isolated=any(_ISOLATED.search(_script(path)) for path in scripts)),
-        is_preferred=bool(any(downloads) or solver.user or verifier.user),
+        verifier=verifier._replace(runs_isolated=bool(_ISOLATED.search(tests))),
+        is_preferred=bool(any(downloads) or solver.user or verifier.user or _OTHER_USER.search(dockerfile)),
         unsupported=unsupported,
     )
 
