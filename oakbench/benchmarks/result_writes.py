@@ -11,7 +11,7 @@ from pathlib import Path
 
 from oakbench.benchmarks.environment import LOGS, TESTS, Verifier
 from oakbench.benchmarks.graders.sandboxed import JUNIT
-from oakbench.benchmarks.sources.harbor import JSON_REWARD, TEXT_REWARD
+from oakbench.benchmarks.sources.harbor_rewards import JSON_REWARD, TEXT_REWARD
 from oakbench.documents import untrusted
 
 RESULTS = (TEXT_REWARD, JSON_REWARD, JUNIT)

@@ -14,7 +14,7 @@ from oakbench.benchmarks.environment import LOGS, TESTS, VerifierResult
 from oakbench.benchmarks.graders.sandboxed import JUNIT
 from oakbench.benchmarks.image_tampering import replaced_programs
 from oakbench.benchmarks.result_writes import RESULTS, TOO_MANY, FileEvents, own_writes
-from oakbench.benchmarks.sources.harbor import JSON_REWARD, REPORT, TEXT_REWARD
+from oakbench.benchmarks.sources.harbor_rewards import JSON_REWARD, REPORT, TEXT_REWARD
 from oakbench.documents import untrusted
 from oakbench.execution.limits import entries_below
 

@@ -20,7 +20,7 @@ from oakbench.benchmarks import grading
 from oakbench.benchmarks.causes import cause_in, explained
 from oakbench.benchmarks.environment import BrokenVerifierError, Reward, VerifierResult
 from oakbench.benchmarks.reference_check import ReferenceCheck
-from oakbench.benchmarks.sources.harbor import by_reward_file, reward_of
+from oakbench.benchmarks.sources.harbor_rewards import by_reward_file, reward_of
 from oakbench.benchmarks.task_set import TASK_ROW
 from oakbench.benchmarks.trials import TASK_METRICS, task_fields, write_records
 from oakbench.catalog import Catalog

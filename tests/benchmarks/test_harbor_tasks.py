@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from oakbench.benchmarks import load_benchmark
 from oakbench.benchmarks.environment import BrokenVerifierError, VerifierResult
 from oakbench.benchmarks.sources.dockerfile import read_dockerfile
-from oakbench.benchmarks.sources.harbor import by_reward_file
+from oakbench.benchmarks.sources.harbor_rewards import by_reward_file
 from oakbench.errors import InputError
 from tests.support import write
 from tests.tasks.making import REWARD, run, task

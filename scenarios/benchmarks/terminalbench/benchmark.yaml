@@ -4,7 +4,7 @@ primary_metric: reward
 source: {type: harbor, revision: "2", path: tasks}
 solvers: [reference, "pipeline:terminalbench"]
 dependencies: [bash, python3]
-# Harbor tasks. Each names a container image, so expect to need real Harbor.
+# Harbor tasks. Each names a container image, so they need Podman or Docker.
 dataset:
   name: Terminal-Bench 2.1
   url: https://github.com/harbor-framework/terminal-bench-2-1
