@@ -36,7 +36,7 @@ def test_a_reward_that_is_no_number_from_0_to_1_is_a_broken_verifier(tmp_path, t
 
 
 @pytest.mark.parametrize(
-    "text", ['{"reward": true}', '{"a": 1, "b": 0}', '{"reward": "1"}', "{", "{}", '{"reward": NaN}']
+    "text", ['{"reward": true}', '{"a": 1, "b": 7}', '{"reward": "1"}', "{", "{}", '{"reward": NaN}']
 )
 def test_a_bad_json_reward_is_not_covered_by_a_good_text_one(tmp_path, text):
     with pytest.raises(BrokenVerifierError):
