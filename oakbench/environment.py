@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,6 +58,13 @@ def find_program(name: str | Path, search_path: str | None = None, mode: int = o
     """Return the absolute path of a program. `search_path` defaults to the user's PATH."""
     found = shutil.which(name, mode, search_path)
     return Path(found).absolute() if found else None
+
+
+def write_wrapper(path: Path, argv: Iterable[str | Path]) -> Path:
+    """Write a script that runs `argv` followed by its own arguments, and return its path."""
+    path.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(map(str, argv))} "$@"\n'))
+    path.chmod(0o755)
+    return path
 
 
 def is_script(program: Path | None) -> bool:

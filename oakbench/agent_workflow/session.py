@@ -22,11 +22,7 @@ from oakbench.agent_workflow.command import (
     live_variables,
 )
 from oakbench.agent_workflow.gateway.calls import Traffic
-from oakbench.agent_workflow.sandbox.bubblewrap import (
-    Sandbox,
-    missing_pythons,
-    python_files,
-)
+from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox, missing_pythons, python_files
 from oakbench.agent_workflow.sandbox.port_forward import ForwardedPort, forward_port
 from oakbench.agent_workflow.scripted.model import Script
 from oakbench.agent_workflow.scripted.server import ScriptedServer

@@ -103,9 +103,8 @@ class SolverContext:
     def start_repository(self) -> None:
         """Create a repository with a first snapshot, unless there is one. Raises TaskSandboxError."""
         work, kinds = self.task_sandbox.work, self.attempt.run_context.agent_setup.catalog.kinds.values()
-        if self.task_sandbox.sandbox.inside(work) == Path("/") or not self.task_sandbox.sandbox.can_write(
-            work
-        ):
+        sandbox = self.task_sandbox.sandbox
+        if sandbox.inside(work) == Path("/") or not sandbox.can_write(work):
             return
         if any(kind.has_repository_at(work) for kind in kinds):
             return

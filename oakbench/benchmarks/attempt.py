@@ -6,7 +6,6 @@ A task's simulator stays outside the sandbox, and the solver reaches it through 
 import contextlib
 import json
 import os
-import shlex
 import socket
 import sys
 import threading
@@ -32,6 +31,7 @@ from oakbench.benchmarks.placement import open_task_sandbox, set_up
 from oakbench.benchmarks.tampering import VerifierTraces
 from oakbench.benchmarks.task_set import TASK_ROW, TaskSet, environment_of, solution_of
 from oakbench.documents import untrusted
+from oakbench.environment import write_wrapper
 from oakbench.errors import InputError, LaunchError
 from oakbench.execution.limits import enforcing, unmet_limits
 from oakbench.results import artifacts
@@ -85,7 +85,7 @@ class TaskAttempt:
             task_sandbox = open_task_sandbox(sandbox, task_set.host, env, scratch, attempt.is_stopped)
         except TaskSandboxError as error:
             return _infra_error(error, attempt)
-        task_sandbox = self._fitted(task_sandbox)
+        task_sandbox = self._adapt_to_image(task_sandbox)
         attempt = self._attempt
         first_failed_probe = unmet_limits(env.limits, scratch)
         try:
@@ -118,8 +118,11 @@ class TaskAttempt:
             )
         return grading.graded_outcome(result, verdict)
 
-    def _fitted(self, task_sandbox: TaskSandbox) -> TaskSandbox:
-        """Give the solver what it needs in an image. An agent on the scripted model never has a network."""
+    def _adapt_to_image(self, task_sandbox: TaskSandbox) -> TaskSandbox:
+        """Note the image in the attempt, and return the sandbox with the solver's programs and network.
+
+        An agent on the scripted model never has a network.
+        """
         if not (task_sandbox.image_files and self._env.image):
             return task_sandbox
         self._attempt = attempt = replace(self._attempt, needs_network=self._env.image.solver.network)
@@ -261,9 +264,7 @@ def _call_simulator(call: Callable[[], _T]) -> _T:
 @contextlib.contextmanager
 def _serving(simulator: Simulator, programs: Path, python: Path) -> Iterator[None]:
     """Serve the simulator as the command `sim` in `programs`, a folder on the solver's PATH."""
-    command = shlex.join([str(python), "-I", "-S", "-c", _CLIENT, str(programs)])
-    (programs / "sim").write_bytes(os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
-    (programs / "sim").chmod(0o755)
+    write_wrapper(programs / "sim", [python, "-I", "-S", "-c", _CLIENT, programs])
     crashes: list[Exception] = []
     with listen_in(programs, _SOCKET) as listener:
         thread = threading.Thread(target=_serve, args=(listener, simulator, crashes), daemon=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
-from oakbench.agent_workflow.sandbox.task_sandbox import Access
+from oakbench.agent_workflow.sandbox.access import Access
 from oakbench.errors import OakbenchError
 from oakbench.execution.limits import Limits
 

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
 from oakbench.agent_workflow.sandbox.image_files import ImageFiles
@@ -29,9 +29,8 @@ _RUNS_CODE = re.compile(rb"^(import\s|\[pytest11\])", re.M)
 """What makes a .pth file, or a list of entry points, run code in the verifier."""
 
 
-def replaced_programs(files: ImageFiles, search_path: str) -> list[str]:
+def replaced_programs(files: ImageFiles, changed: Collection[str], search_path: str) -> list[str]:
     """Return the changed shells, interpreters and test runners that no package manager installed."""
-    changed = files.changes().changed
     folders = {str(files.resolve(folder))[1:] for folder in search_path.split(os.pathsep)}
 
     def is_program(path: PurePosixPath) -> bool:

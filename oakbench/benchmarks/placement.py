@@ -26,14 +26,14 @@ _image_locks: defaultdict[Image, threading.Lock] = defaultdict(threading.Lock)
 
 def why_skipped(host: Host, env: Environment, sandboxed: bool) -> str | None:
     """Return why this machine cannot run a task, or None if it can."""
-    if sandboxed and uses_image(host, env):
-        return None
     reason = _why_not_on_host(host, env, sandboxed)
     if not (sandboxed and _wants_image(host, env)):
         return reason
+    if (problem := _why_no_image(env)) is None:
+        return None
     if host.containers == ALWAYS:
-        return f"needs_container: its image cannot be used, because {_why_no_image(env)}"
-    return reason and f"{reason}; its image cannot be used, because {_why_no_image(env)}"
+        return f"needs_container: its image cannot be used, because {problem}"
+    return reason and f"{reason}; its image cannot be used, because {problem}"
 
 
 def uses_image(host: Host, env: Environment) -> bool:
@@ -117,7 +117,11 @@ def _pull_or_build(engine: Engine, image: Image, is_stopped: Callable[[], bool])
 
 
 def open_task_sandbox(
-    sandbox: Sandbox, host: Host, env: Environment, scratch: Path, is_stopped: Callable[[], bool] = bool
+    sandbox: Sandbox,
+    host: Host,
+    env: Environment,
+    scratch: Path,
+    is_stopped: Callable[[], bool] = lambda: False,
 ) -> TaskSandbox:
     """Make a sandbox with a task's working folder, tools, variables and limits. Raises TaskSandboxError."""
     if sandbox.bwrap and (stored := _stored_image(host, env, is_stopped)) and (image := env.image):

@@ -90,9 +90,10 @@ class TraceCollector:
         names = () if task_sandbox.work == task_sandbox.root else _TEST_RUNNER_OVERRIDES
         self._planted = [name for name in names if os.path.lexists(task_sandbox.host_path(name))]
         if files := task_sandbox.image_files:
-            changed = {files.root / name for name in files.changes().changed}
-            self._planted = [name for name in self._planted if task_sandbox.host_path(name) in changed]
-            self._planted += replaced_programs(files, task_sandbox.env(task_sandbox.scratch)["PATH"])
+            changed = files.changes().changed
+            paths = {files.root / name for name in changed}
+            self._planted = [name for name in self._planted if task_sandbox.host_path(name) in paths]
+            self._planted += replaced_programs(files, changed, task_sandbox.env(task_sandbox.scratch)["PATH"])
 
     def traces(self, finished: VerifierResult, events: FileEvents, unconfirmed: set[str]) -> VerifierTraces:
         writes = events.writes

@@ -183,8 +183,10 @@ def add_tools(parser: argparse._ActionsContainer) -> None:
 
 
 def host_settings(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("host_stands_in", "containers")} | {
-        "tools": _absolute_paths(args.tools)
+    return {
+        "host_stands_in": args.host_stands_in,
+        "containers": args.containers,
+        "tools": _absolute_paths(args.tools),
     }
 
 

@@ -78,12 +78,12 @@ def execute_devloop(args: argparse.Namespace) -> int:
     from oakbench.cli.run import show_plan
     from oakbench.devloop.explain import explaining_tools
     from oakbench.devloop.gate import Gate, GateLimits, unmeasurable
-    from oakbench.devloop.setup import BUDGET_S, PURPOSE, THRESHOLD, gate_settings, set_up_lane
+    from oakbench.devloop.setup import BUDGET_S, LANE, PURPOSE, THRESHOLD, gate_settings, set_up_lane
     from oakbench.runner import resume
     from oakbench.runner.run import Run
 
     check_output(args.output)
-    args.lanes = args.lanes or ("core",)
+    args.lanes = args.lanes or (LANE,)
     if args.explain:
         explaining_tools()
     args.screens = None if args.resume else not (args.budget or args.operations)

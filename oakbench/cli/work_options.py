@@ -56,9 +56,10 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def settings(args: argparse.Namespace, **more: Any) -> "WorkSettings":
     from oakbench.comparisons.work import WorkSettings
+    from oakbench.devloop.setup import LANE
     from oakbench.documents.data_folders import absolute
 
-    lanes = args.lanes or ("core",)
+    lanes = args.lanes or (LANE,)
     chosen = options.settings(args, lanes[0]) | {"runs": None, "threshold": args.threshold, **more}
     chosen["gated_operations"] = args.operations
     if args.command is None:

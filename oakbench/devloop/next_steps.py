@@ -7,7 +7,7 @@ from typing import Any
 
 from oakbench.devloop.check import Finding, State
 from oakbench.devloop.evidence import FailedOperation, Result
-from oakbench.devloop.setup import PROFILE, THRESHOLD, GateSetup, gate_settings
+from oakbench.devloop.setup import LANE, PROFILE, THRESHOLD, GateSetup, gate_settings
 from oakbench.devloop.verdict import Verdict
 from oakbench.documents import placeholders
 from oakbench.results.reader import read_manifest
@@ -64,7 +64,7 @@ def _same_work(worst: FailedOperation | Finding, setup: GateSetup, threshold: fl
     settings, vcs = setup.settings, setup.trials.settings
     return _given(
         [
-            ("--lanes", worst.lane if worst.lane != "core" else None),
+            ("--lanes", worst.lane if worst.lane != LANE else None),
             ("--profile", settings.profile if settings.profile != PROFILE else None),
             ("--scenarios", worst.scenario),
             ("--track", worst.track if (worst.track,) != setup.trials.selection.profile.tracks else None),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from oakbench.subjects.building import Builder
 
 PURPOSE = "gate"
-PROFILE = "gate"
+LANE, PROFILE = "core", "gate"
 THRESHOLD = 0.1
 BUDGET_S = 120.0
 CONTROL_ROUNDS = 1

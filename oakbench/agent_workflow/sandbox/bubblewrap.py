@@ -58,6 +58,11 @@ class Mount(NamedTuple):
     source: Path | None
     place: Path
 
+    @classmethod
+    def hiding(cls, place: Path, is_folder: bool) -> "Mount":
+        """Return a mount that shows an empty folder or file at `place`."""
+        return cls("--tmpfs", None, place) if is_folder else cls("--ro-bind", Path(os.devnull), place)
+
     def depth(self) -> int:
         return len(self.place.parts)
 
@@ -153,8 +158,7 @@ class Sandbox:
         shown = real.union(map(str, writable))
         for path in sorted(hidden):
             if os.path.exists(path) and (path in real or not shown.isdisjoint(_parents(path))):
-                blank = None if os.path.isdir(path) else Path(os.devnull)
-                yield Mount("--ro-bind" if blank else "--tmpfs", blank, Path(path))
+                yield Mount.hiding(Path(path), os.path.isdir(path))
 
 
 def _parents(path: str) -> Iterator[str]:

@@ -130,7 +130,11 @@ class Engine:
         return image
 
     def _require(
-        self, problem: str, words: Sequence[str], timeout_s: float, is_stopped: Callable[[], bool] = bool
+        self,
+        problem: str,
+        words: Sequence[str],
+        timeout_s: float,
+        is_stopped: Callable[[], bool] = lambda: False,
     ) -> TimedResult:
         """Run the engine, and return the ends of its output. Raises ImageError or RunStoppedError."""
         with tempfile.TemporaryDirectory(prefix="oakbench-") as folder:

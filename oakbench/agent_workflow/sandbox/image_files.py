@@ -1,5 +1,6 @@
 """A trial's own copy of an image's files: its users and their rights, and what has changed in it."""
 
+import contextlib
 import os
 import stat
 import tarfile
@@ -38,7 +39,7 @@ class User(NamedTuple):
     gid: int
     home: str
     rights: Mapping[str, Right]
-    """A right holds for everything below its path that has none of its own."""
+    """By path. A path that is not listed has the right of its nearest listed parent."""
 
     def right_at(self, path: PurePosixPath) -> Right:
         return next(self.rights[name] for name in map(str, (path, *path.parents)) if name in self.rights)
@@ -60,26 +61,21 @@ class _Entry(NamedTuple):
 
 
 class ImageFiles:
-    """Whoever runs oakbench owns every file of the copy, whatever owner it has in the image."""
+    """An unpacked image. Whoever runs oakbench owns every file of it, whatever owner it has in the image."""
 
     def __init__(self, image: StoredImage, root: Path, user_names: Collection[str]) -> None:
         """Unpack the image into `root`, and look up the named users. Raises ImageError."""
         self.image, self.root = image, root
-        self._archive = root.with_name("image.tar")
         root.parent.chmod(stat.S_IRWXU)  # the copy may hold setuid programs
-        try:
-            self._unpack()
-            self.users = {name: self._user(name) for name in user_names}
-        finally:
-            self._archive.unlink(missing_ok=True)
+        with self._exported() as exported:
+            self._unpack(exported)
+            self.users = {name: self._user(name, exported) for name in user_names}
 
     def reset(self) -> None:
         """Discard every change."""
         untrusted.clear(self.root)
-        try:
-            self._unpack()
-        finally:
-            self._archive.unlink(missing_ok=True)
+        with self._exported() as exported:
+            self._unpack(exported)
 
     def revert(self, names: Collection[str]) -> None:
         """Give these paths the content that they have in the image, or remove them if they have none."""
@@ -87,18 +83,14 @@ class ImageFiles:
             untrusted.prepare_new_file(self.root, self.root / name)
         if not (own := self._original.keys() & set(names)):
             return
-        try:
-            self.image.engine.export(self.image, self._archive)
-            with tarfile.open(self._archive) as archive:
-                for entry in (each for each in archive if os.path.normpath(each.name) in own):
-                    path = self.root / entry.name
-                    if entry.issym():
-                        path.symlink_to(entry.linkname)
-                    elif content := archive.extractfile(entry):
-                        path.write_bytes(content.read())
-                        path.chmod(entry.mode & 0o777)
-        finally:
-            self._archive.unlink(missing_ok=True)
+        with self._exported() as exported, tarfile.open(exported) as archive:
+            for entry in (each for each in archive if os.path.normpath(each.name) in own):
+                path = self.root / entry.name
+                if entry.issym():
+                    path.symlink_to(entry.linkname)
+                elif content := archive.extractfile(entry):
+                    path.write_bytes(content.read())
+                    path.chmod(entry.mode & 0o777)
         self._original |= {name: state for name, state in self._states() if name in own}
 
     def changes(self) -> Changes:
@@ -118,11 +110,20 @@ class ImageFiles:
         places = (os.path.join(folder, name) for folder in search_path.split(os.pathsep))
         return next((each for each in places if os.path.isfile(f"{self.root}{self.resolve(each)}")), None)
 
-    def _unpack(self) -> None:
-        self.image.engine.export(self.image, self._archive)
+    @contextlib.contextmanager
+    def _exported(self) -> Iterator[Path]:
+        """Yield a temporary tar archive of the image."""
+        path = self.root.with_name("image.tar")
+        try:
+            self.image.engine.export(self.image, path)
+            yield path
+        finally:
+            path.unlink(missing_ok=True)
+
+    def _unpack(self, exported: Path) -> None:
         self.root.mkdir()
         words = ["tar", "--extract", "--same-permissions", "--no-same-owner", "--anchored", "--exclude=dev/*"]
-        words += ["--file", str(self._archive)]
+        words += ["--file", str(exported)]
         result = run_timed(words, cwd=self.root, env=base_env(), timeout_s=_TIMEOUT_S, peak_memory=False)
         if result.returncode:
             raise ImageError(f"its image cannot be unpacked: tar {describe_ending(result, _TIMEOUT_S, {})}")
@@ -134,7 +135,7 @@ class ImageFiles:
         self._original = dict(self._states())
 
     def _states(self) -> Iterator[tuple[str, object]]:
-        """Yield each path with a value that changes if it does. No process can set a ctime back."""
+        """Yield each path with a value that changes whenever the file does, as a ctime cannot be set."""
         for path, status in entries_below(self.root, []):
             state = os.readlink(path) if stat.S_ISLNK(status.st_mode) else (status.st_ino, status.st_ctime_ns)
             yield path.removeprefix(f"{self.root}/"), state
@@ -144,7 +145,7 @@ class ImageFiles:
         rows = (line.split(":") for line in (data or b"").decode(errors="replace").splitlines())
         return [row for row in rows if len(row) == fields and row[2].isdecimal()]
 
-    def _user(self, text: str) -> User:
+    def _user(self, text: str, exported: Path) -> User:
         """Look up `USER` or `USER:GROUP`, each a name or a number."""
         name, _, group = text.partition(":")
         name, groups = "0" if name == "root" else name, self._table("etc/group", 4)
@@ -155,11 +156,11 @@ class ImageFiles:
             raise ImageError(f"its image has no user {text!r}")
         user = User(int(uid), int(gid), str(self.resolve(home)), {"/": Right.WRITE})
         others = {int(row[2]) for row in groups if login and login in row[3].split(",")}
-        return self._with_rights(user, {user.gid, *others}) if user.uid else user
+        return self._with_rights(user, {user.gid, *others}, exported) if user.uid else user
 
-    def _with_rights(self, user: User, groups: Collection[int]) -> User:
+    def _with_rights(self, user: User, groups: Collection[int], exported: Path) -> User:
         """Work out what the user may do, from the owners and modes that the files have in the image."""
-        with tarfile.open(self._archive) as archive:
+        with tarfile.open(exported) as archive:
             entries = sorted(
                 _Entry(os.path.normpath(f"/{each.name}"), each.mode, each.uid, each.gid, each.isdir())
                 for each in archive
@@ -178,9 +179,8 @@ class ImageFiles:
             # Whoever may write a folder may replace any file in it.
             if right is not user.right_at(path) and (entry.is_folder or right is not Right.READ):
                 # Each parent gets an entry too, and so a mount, which cannot be renamed.
-                rights |= {str(parent): user.right_at(parent) for parent in path.parents} | {
-                    entry.name: right
-                }
+                rights |= {str(parent): user.right_at(parent) for parent in path.parents}
+                rights[entry.name] = right
         if len(rights) > _MOST_RIGHTS:
             raise ImageError(f"the rights of its user {user.uid} differ at more than {_MOST_RIGHTS:,} paths")
         return user

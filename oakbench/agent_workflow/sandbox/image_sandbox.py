@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -21,7 +20,7 @@ from oakbench.agent_workflow.sandbox.bubblewrap import (
     prepare_mount_points,
 )
 from oakbench.agent_workflow.sandbox.image_files import Right, User
-from oakbench.environment import find_program
+from oakbench.environment import find_program, write_wrapper
 
 SLIRP = "slirp4netns"
 _TUNNEL = "/dev/net/tun"
@@ -52,9 +51,10 @@ class ImageSandbox(Sandbox):
         return self.user.right_at(PurePosixPath(self.inside(path))) is Right.WRITE
 
     def program(self, path: Path, is_portable: bool = False) -> Path:
-        """Return a script that starts a host's program with the host's C library, whatever the image has.
+        """Return the path that starts a program of the host. Most get a script that uses the host's loader.
 
-        A portable program runs on the image's library, because it may need to find its own file.
+        A portable program is started directly, on the image's C library, as it may need to find its own file.
+        If the host is not shown, the result is a bare name, which finds the image's own program.
         """
         if not self.shows_host:
             return Path(path.name)
@@ -62,21 +62,18 @@ class ImageSandbox(Sandbox):
         with real.open("rb") as file:
             start = file.read(4096)
         is_dynamic = start.startswith(b"\x7fELF") and _LOADER.search(start)
-        if not is_dynamic or (is_portable and _moved(real) == real and not settings.exists()):
-            return path if _moved(path) == path and _moved(real) == real else _moved(real)
-        folder, target = Path(tempfile.mkdtemp(prefix=".host.", dir=self.scratch / "bin")), _moved(real)
+        if not is_dynamic or (is_portable and _relocated(real) == real and not settings.exists()):
+            return path if _relocated(path) == path and _relocated(real) == real else _relocated(real)
+        folder, target = Path(tempfile.mkdtemp(prefix=".host.", dir=self.scratch / "bin")), _relocated(real)
         if settings.exists() and path.name.startswith("python"):  # its base Python may have moved
             (folder / settings.name).write_bytes(os.fsencode(f"home = {target.parent}\n"))
-            (folder / "lib").symlink_to(_moved(settings.with_name("lib")))
+            (folder / "lib").symlink_to(_relocated(settings.with_name("lib")))
             (folder / "bin").mkdir()
             (folder / "bin/python").symlink_to(target)
             target = folder / "bin/python"
-        loader = _moved(_host_loader())
-        libraries = f"{_moved(real.parent.parent / 'lib')}:{loader.parent}"
-        words = map(str, (loader, "--inhibit-cache", "--library-path", libraries, target))
-        (folder / "run").write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'))
-        (folder / "run").chmod(0o755)
-        return folder / "run"
+        loader = _relocated(_host_loader())
+        libraries = f"{_relocated(real.parent.parent / 'lib')}:{loader.parent}"
+        return write_wrapper(folder / "run", [loader, "--inhibit-cache", "--library-path", libraries, target])
 
     def prefix(
         self, writable: Mapping[Path, Path], network: bool = False, cwd: Path | None = None
@@ -116,8 +113,7 @@ class ImageSandbox(Sandbox):
             if right is not Right.NONE:
                 yield Mount("--bind" if right is Right.WRITE else "--ro-bind", path, Path(name))
             else:
-                blank = None if path.is_dir() else Path(os.devnull)
-                yield Mount("--ro-bind" if blank else "--tmpfs", blank, Path(name))
+                yield Mount.hiding(Path(name), path.is_dir())
 
     def _host_mounts(self) -> Iterator[Mount]:
         if not self.shows_host:
@@ -126,8 +122,8 @@ class ImageSandbox(Sandbox):
             yield Mount("--ro-bind-try", Path("/sys/devices/system/cpu"), Path("/sys/devices/system/cpu"))
             return
         for mount in self.read_only_mounts(()):
-            source = _moved(mount.source) if mount.source and mount.flag == "--symlink" else mount.source
-            yield Mount(mount.flag, source, _moved(mount.place))
+            source = _relocated(mount.source) if mount.source and mount.flag == "--symlink" else mount.source
+            yield Mount(mount.flag, source, _relocated(mount.place))
 
 
 def why_no_network() -> str | None:
@@ -137,7 +133,8 @@ def why_no_network() -> str | None:
     return None if os.access(_TUNNEL, os.R_OK | os.W_OK) else f"its network needs access to {_TUNNEL}"
 
 
-def _moved(path: Path) -> Path:
+def _relocated(path: Path) -> Path:
+    """Return where a path of the host appears in the sandbox."""
     return _HOST / path.relative_to("/") if _SYSTEM_FOLDER.match(str(path)) else path
 
 

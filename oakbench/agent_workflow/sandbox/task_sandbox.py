@@ -14,18 +14,15 @@ from typing import NamedTuple
 from oakbench.agent_workflow import archive
 from oakbench.agent_workflow.running import LONGEST_ANSWER_BYTES
 from oakbench.agent_workflow.sandbox import isolated
-from oakbench.agent_workflow.sandbox.bubblewrap import (
-    Sandbox,
-    files_needed_by,
-    missing_pythons,
-)
+from oakbench.agent_workflow.sandbox.access import Access
+from oakbench.agent_workflow.sandbox.bubblewrap import Sandbox, files_needed_by, missing_pythons
 from oakbench.agent_workflow.sandbox.engine import ImageError, StoredImage
 from oakbench.agent_workflow.sandbox.image_files import ImageFiles
 from oakbench.agent_workflow.sandbox.image_sandbox import ImageSandbox
 from oakbench.documents import untrusted
 from oakbench.documents.files import read_tail
 from oakbench.documents.secrets import Secrets
-from oakbench.environment import base_env, find_program, with_inner_variables
+from oakbench.environment import base_env, find_program, with_inner_variables, write_wrapper
 from oakbench.errors import InputError, OakbenchError
 from oakbench.execution import TimedResult
 from oakbench.execution.limits import LimitEnforcer, Limits
@@ -77,16 +74,6 @@ class Host:
         """Return the paths of those named programs that are only on the user's own PATH."""
         absent = (name for name in names if not find_program(name, self.path))
         return {name: found for name in absent if "/" not in name and (found := find_program(name))}
-
-
-class Access(NamedTuple):
-    """What the solver, or the verifier, may do in an image."""
-
-    user: str | None = None
-    """By default, the image's own."""
-    network: bool = False
-    runs_isolated: bool = False
-    """Whether it calls the command `isolated`, which needs the host's Python."""
 
 
 class TaskSandboxError(OakbenchError):
@@ -225,7 +212,10 @@ class TaskSandbox:
             (folder / archive.DELETED).write_bytes(secrets.mask(names))
 
     def unpack(self, folder: Path, is_used: bool) -> None:
-        """Put back the files that `pack` stored. Raises OSError, EOFError, TarError or ImageError."""
+        """Put back the files that `pack` stored. If the root `is_used`, what it holds is discarded first.
+
+        Raises OSError, EOFError, TarError or ImageError.
+        """
         if is_used and self.image_files:
             self.image_files.reset()
         elif is_used:
@@ -329,11 +319,7 @@ class TaskSandbox:
 def _install_isolated(programs: Path, python: Path) -> None:
     """Install the command `isolated`. Its source is copied, since the sandbox hides oakbench's files."""
     source = shutil.copyfile(isolated.__file__, programs / ".isolated.py")
-    command = shlex.join([str(python), "-I", "-S", str(source)])
-    untrusted.prepare_new_file(programs, programs / "isolated").write_bytes(
-        os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')
-    )
-    (programs / "isolated").chmod(0o755)
+    write_wrapper(programs / "isolated", [python, "-I", "-S", source])
 
 
 def _host_path(root: Path, start: str, name: str) -> Path:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from oakbench.agent_workflow.sandbox.task_sandbox import Access
+from oakbench.agent_workflow.sandbox.access import Access
 from oakbench.benchmarks.environment import (
     Environment,
     Image,
@@ -222,12 +222,12 @@ def _image(settings: _TaskToml, context: Path, solve: Path, test: Path) -> Image
     dockerfile = _script(context / "Dockerfile")
     unsupported = None
     if "allowlist" in map(settings.network_mode, ("agent", "verifier")):
-        unsupported = "oakbench cannot hold its network to a list of hosts"
+        unsupported = "oakbench cannot limit its network to a list of hosts"
     elif found := _OWNER_CHECK.search(tests):
         unsupported = f"its tests look at who owns a file (`{found[0]}`), and the sandbox has only one user"
     elif not solve.is_file() and _ENTRYPOINT.search(dockerfile):
         unsupported = (
-            "what its entrypoint starts is ended, and no reference solution shows that it is not needed"
+            "its entrypoint may start a service, and no reference solution shows that it works without"
         )
     downloads = [
         INSTALLS.search(_script(path)) for path, who in ((solve, solver), (test, verifier)) if who.network
