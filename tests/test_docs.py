@@ -42,7 +42,7 @@ def test_every_link_leads_somewhere():
 
 @pytest.mark.slow
 def test_the_guides_scenario_and_lane_run(tmp_path):
-    for text in blocks("docs/adding-benchmarks.md", "yaml"):
+    for text in blocks("docs/scenario-files.md", "yaml"):
         path, body = tmp_path / "data" / text.split()[1], text.partition("\n")[2]
         write(path, path.read_text() + body.partition("\n")[2] if path.exists() else body)
     assert cli("lint", "--record", "--data", "data").code == 0
@@ -78,7 +78,7 @@ def test_the_contract_gives_each_snapshots_calls(kind, calls):
 
 
 def test_the_guides_agent_runs_with_its_adapter(tmp_path, monkeypatch):
-    page = "docs/adding-an-agent.md"
+    page = "docs/guides/add-an-agent.md"
     entry, _, prices = blocks(page, "toml")
     for text in (f'{entry}adapter = "my_adapter:Mine"\n{prices}', *blocks(page, "python")):
         write(tmp_path / "data" / text.split()[1], text)

@@ -1,4 +1,4 @@
-"""Benchmarks of graded tasks, declared in files or by a subclass. See docs/adding-a-benchmark.md."""
+"""Benchmarks of graded tasks, declared in files or by a subclass. See docs/benchmark-files.md."""
 
 from oakbench.benchmarks.base import Benchmark
 from oakbench.benchmarks.environment import Environment, Solution, Verifier

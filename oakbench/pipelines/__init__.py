@@ -1,4 +1,4 @@
-"""Graphs of agents and checks that solve a task. See docs/adding-a-pipeline.md."""
+"""Graphs of agents and checks that solve a task. See docs/pipelines.md."""
 
 from oakbench.pipelines.loading import load_pipeline
 

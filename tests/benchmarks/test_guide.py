@@ -1,4 +1,4 @@
-"""The examples of docs/adding-a-benchmark.md."""
+"""The examples of docs/benchmark-files.md."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from oakbench.benchmarks import graders
 from tests.benchmarks.making import grade, register
 from tests.support import ROOT, in_folder, write
 
-PAGE = (ROOT / "docs/adding-a-benchmark.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/benchmark-files.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.M | re.S)
 BLOCK_BY_LANGUAGE = dict(BLOCKS)
 

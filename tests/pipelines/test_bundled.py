@@ -77,7 +77,7 @@ def test_the_score_comes_from_the_verifier_and_not_the_gate(tmp_path, play, solv
 
 def test_the_guides_example_runs(tmp_path):
     tool("bwrap"), tool("codex")
-    guide = (ROOT / "docs/adding-a-pipeline.md").read_text(encoding="utf-8")
+    guide = (ROOT / "docs/pipelines.md").read_text(encoding="utf-8")
     for text in re.findall(r"^```(?:yaml|markdown)\n(.*?)^```", guide, re.M | re.S):
         write(tmp_path / "mine/scenarios/pipelines/careful" / text.split()[1], text)
     lint, show, run, _live = (shlex.split(line) for line in re.findall(r"^oakbench (.*)", guide, re.M))

@@ -237,6 +237,6 @@ def test_a_corrupted_pipeline_gives_faults_and_no_traceback(tmp_path, word, junk
 
 
 def test_every_code_is_documented_and_tested():
-    guide = (ROOT / "docs/adding-a-pipeline.md").read_text(encoding="utf-8")
+    guide = (ROOT / "docs/pipelines.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| (P\d{3}) ", guide, re.M) == list(Code)
     assert set(re.findall(r"P\d{3}", Path(__file__).read_text(encoding="utf-8"))) == set(Code)

@@ -1,4 +1,4 @@
-"""Keeps a pipeline from harming the user's project that it works in. See docs/adding-a-pipeline.md."""
+"""Keeps a pipeline from harming the user's project that it works in. See docs/pipelines.md."""
 
 import contextlib
 import itertools
