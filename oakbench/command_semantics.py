@@ -32,6 +32,7 @@ class Operation:
     """The reference commands, by subject kind and then by track."""
     place: Place
     needs: tuple[str, ...] = ()
+    label: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,8 +78,8 @@ def load_semantics(folders: DataFolders) -> Semantics:
                 reference.setdefault(kind, {})[track] = placeholders.commands(
                     commands, OPERATION_PLACEHOLDERS, here
                 )
-        needs = tuple(entry.get("needs", ()))
-        operations[name] = Operation(name, entry["description"], entry["oracle"], reference, place, needs)
+        more = tuple(entry.get("needs", ())), entry.get("label", name)
+        operations[name] = Operation(name, entry["description"], entry["oracle"], reference, place, *more)
     version = max(
         document.data["contract_version"] for document in documents if "contract_version" in document.data
     )

@@ -3,6 +3,8 @@ schema_version: 1
 
 scenarios:
   shared_checkout:
+    label: "{workers} workers, one checkout"
+    labels: &race {commit: commit at the same time}
     description: Workers in one checkout each write a file and snapshot everything.
     fixture: &source {version: 2, content: text, files: 20, file_bytes: 2000, ignored: 6}
     steps:
@@ -16,6 +18,8 @@ scenarios:
           - operation: snapshot.dirty
 
   shared_checkout_by_path:
+    label: "{workers} workers, commit by path"
+    labels: *race
     description: Workers in one checkout each write a file and snapshot only that.
     fixture: *source
     steps:
@@ -29,6 +33,8 @@ scenarios:
           - {operation: snapshot.path, path: "src/w{worker}_{attempt}.py"}
 
   workspace_each:
+    label: "{workers} workers, a checkout each"
+    labels: *race
     description: Workers snapshot in a workspace each.
     fixture: *source
     steps:
@@ -45,6 +51,8 @@ scenarios:
           - operation: snapshot.dirty
 
   one_remote:
+    label: "{workers} workers, one server"
+    labels: {land: commit and push at once}
     description: Workers snapshot in a clone each, and land it on one server's main line.
     fixture: *source
     steps:

@@ -7,6 +7,7 @@ schema_version: 1
 
 scenarios:
   tiny_text:
+    label: "{files} small text files"
     description: A handful of source files, where start-up is nearly all the cost.
     fixture: {version: 2, content: text, files: 20, file_bytes: 1000, ignored: 6}
     steps: &few_edits
@@ -28,16 +29,22 @@ scenarios:
       - operation: restore.all
 
   many_small_files:
+    label: "{files} text files"
     description: A source tree with a few files edited.
     fixture: {version: 2, content: text, files: 300, file_bytes: 4000, ignored: 6}
     steps: *few_edits
 
   project:
+    label: "{repo}, as a new repository"
     description: The files of the project that --repo names, without its history, as a new repository.
     fixture: {version: 1, content: text, files: 20, file_bytes: 1000}  # the project's tree takes its place
     steps: *few_edits
 
   wide_dirty_tree:
+    label: "{files} files, half edited"
+    labels: &half
+      {diff.dirty: diff many edits, status.dirty: "show status, many edits", snapshot.dirty: commit many edits,
+       restore.all: discard many edits}
     description: A source tree with half of its files edited, as after a rename or a formatter.
     fixture: {version: 2, content: text, files: 500, file_bytes: 4000, ignored: 6}
     steps: &half_edited
@@ -59,16 +66,21 @@ scenarios:
       - operation: restore.all
 
   few_large_binaries:
+    label: "{files} binaries of {file_bytes}"
+    labels: *half
     description: Two incompressible assets, one changed in place.
     fixture: {version: 2, content: binary, files: 2, file_bytes: 1_100_000, ignored: 6}
     steps: *half_edited
 
   many_large_binaries:
+    label: "{files} binaries of {file_bytes}"
+    labels: *half
     description: A folder of incompressible assets, half of them changed in place.
     fixture: {version: 2, content: binary, files: 8, file_bytes: 1_000_000, ignored: 6}
     steps: *half_edited
 
   deep_history:
+    label: "{files} files, {commits} commits"
     description: A small tree with a long, straight history.
     fixture: {version: 2, content: text, files: 50, file_bytes: 4000, commits: 30, ignored: 6}
     steps:
@@ -91,6 +103,8 @@ scenarios:
       - operation: restore.all
 
   one_binary:
+    label: "a binary of {file_bytes}"
+    labels: {snapshot.dirty: commit an edit}
     description: An incompressible asset that is changed in place and stored.
     fixture: {version: 1, content: binary, files: 1, file_bytes: 100_000}
     steps:
@@ -103,6 +117,7 @@ scenarios:
   # every step is measured from the same state.
 
   long_history:
+    label: "{commits} commits"
     description: A small tree with a very long history of merged branches, and a few tags.
     fixture:
       {version: 1, content: text, files: 20, file_bytes: 400, store: packed, commits: 6_000, merge_every: 10,
@@ -115,6 +130,8 @@ scenarios:
       - {operation: branch.containing, snapshot: old}
 
   file_history:
+    label: "{files} files, {commits} commits"
+    labels: {diff.renames: diff many renames}
     description: A source tree with merges, renames and one long file, whose past is searched and compared.
     fixture: &source_history
       {version: 1, content: text, files: 220, file_bytes: 1200, store: packed, commits: 300, merge_every: 10,
@@ -134,6 +151,7 @@ scenarios:
       - operation: files.search
 
   diverged_branches:
+    label: two diverged branches
     description: A branch of five commits is merged and rebased, after the main line has moved many files.
     fixture:
       {version: 1, content: text, files: 32, file_bytes: 1500, store: packed, commits: 60, merge_every: 10,
@@ -148,6 +166,7 @@ scenarios:
       - {operation: changes.stash, undo: true}
 
   ignored_files:
+    label: "{ignored} ignored files"
     description: A deep tree beside a build folder with many ignored files, and some untracked ones.
     fixture:
       {version: 1, content: text, files: 40, file_bytes: 400, store: packed, ignored: 750, folder_files: 4, depth: 3}
@@ -158,6 +177,7 @@ scenarios:
       - operation: tree.clean
 
   wide_tree:
+    label: "{files} files in wide folders"
     description: A tree whose folders each hold a thousand files, with some edited and some untracked.
     fixture: {version: 1, content: text, files: 3_000, file_bytes: 200, store: packed, folder_files: 1_000}
     steps:
@@ -171,6 +191,7 @@ scenarios:
       - operation: snapshot.dirty
 
   many_refs:
+    label: "{branches} branches, {tags} tags"
     description: A clone with hundreds of branches, of which the upstream has deleted half.
     fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: cloned, commits: 50, branches: 400, tags: 600}
     steps:
@@ -180,6 +201,7 @@ scenarios:
       - {operation: remote.fetch, undo: true}
 
   loose_objects:
+    label: an unpacked repository
     description: A store that has never been packed.
     fixture: {version: 1, content: text, files: 5, file_bytes: 1000, store: loose, commits: 8}
     steps:
@@ -187,6 +209,7 @@ scenarios:
       - {operation: store.gc, undo: true}
 
   packed_objects:
+    label: "{commits} packed commits"
     description: A bare repository, as on a server, whose objects are listed.
     fixture: {version: 1, content: text, files: 10, file_bytes: 400, store: bare, commits: 2_000, merge_every: 10}
     steps:
@@ -194,6 +217,7 @@ scenarios:
       - operation: objects.walk
 
   served_repository:
+    label: "{commits} commits on a server"
     description: A bare repository that is read whole and cloned.
     fixture: {version: 1, content: text, files: 10, file_bytes: 1000, store: bare, commits: 200, merge_every: 10}
     steps:
@@ -202,6 +226,7 @@ scenarios:
       - {operation: clone.full, undo: true}
 
   project_history:
+    label: "{repo}, {commits} commits"
     description: The project that --repo names, with its history, refs and ignore rules.
     fixture: {<<: *source_history, ignored: 300}  # the project's history takes its place
     steps:

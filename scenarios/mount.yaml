@@ -3,6 +3,16 @@ schema_version: 1
 
 scenarios:
   lazy_checkout:
+    label: lazy checkout
+    labels: &labels
+      open: get the checkout
+      read.first: read a small file
+      commit: commit an edit
+      read.cold: read another folder's file
+      read.warm: read that file again
+      search: search every file
+      to_first_read: up to the first read
+      to_first_commit: up to the first commit
     description: A small task in a checkout that fetches files on demand, and then a search of everything.
     fixture: &assets {version: 2, content: binary, files: 48, file_bytes: 50_000, ignored: 6}
     steps:
@@ -23,6 +33,8 @@ scenarios:
       to_first_commit: [open, read.first, commit]
 
   full_clone:
+    label: full clone
+    labels: *labels
     description: The same task in a clone that fetches everything first.
     fixture: *assets
     steps:

@@ -3,6 +3,8 @@ schema_version: 1
 
 scenarios:
   bugfix_test_loop:
+    label: fix a bug
+    labels: {total: the whole job, test.failing: run the failing test, test.passing: run the passing test}
     description: A test fails, the bug is fixed, the test passes, and the fix is reviewed and stored.
     fixture: &source {version: 2, content: text, files: 40, file_bytes: 4000, ignored: 6}
     steps:
@@ -28,6 +30,10 @@ scenarios:
     ending: {changed: [app/pages.py]}
 
   wide_config_refactor:
+    label: rename a setting everywhere
+    labels:
+      {total: the whole job, status.dirty: "show status, many edits", diff.dirty: diff many edits,
+       snapshot.dirty: commit many edits}
     description: A setting is renamed in every file that uses it, reviewed and stored.
     fixture: *source
     steps:
@@ -43,6 +49,8 @@ scenarios:
     ending: {changed: ["src/*.py", app/defaults.toml]}
 
   large_asset_manifest:
+    label: update a binary asset
+    labels: {total: the whole job, manifest.build: compute checksums}
     description: An asset changes, and is stored together with its rebuilt list of checksums.
     fixture: {version: 2, content: binary, files: 4, file_bytes: 500_000, ignored: 6}
     steps:
@@ -58,6 +66,8 @@ scenarios:
     ending: {changed: [assets/MANIFEST, assets/pkg0/account/account_0.bin]}
 
   history_archaeology:
+    label: find what added a line
+    labels: &total {total: the whole job}
     description: Finds the snapshot that brought a line in, and reads it. Nothing is written.
     fixture: {version: 2, content: text, files: 20, file_bytes: 2000, commits: 8, ignored: 6}
     steps:
@@ -75,6 +85,10 @@ scenarios:
     ending: {changed: []}
 
   isolated_parallel_tasks:
+    label: work in two checkouts
+    labels:
+      {total: the whole job, one.add: add a checkout, two.add: add another checkout, one.status: show status in one,
+       one.snapshot: commit in one, two.snapshot: commit in the other}
     description: Two tasks are open at once, each in a workspace, and neither sees the other's edits.
     fixture: *source
     steps:
@@ -93,6 +107,8 @@ scenarios:
     ending: {changed: [src/task_two.py], in: two}
 
   merge_conflict:
+    label: resolve a conflict
+    labels: *total
     description: Two checkouts change one line. The second pulls, resolves the conflict and lands it.
     fixture: *source
     steps:
@@ -115,6 +131,8 @@ scenarios:
     ending: {changed: [app/limits.py]}
 
   recovery:
+    label: undo mistakes
+    labels: *total
     description: A bad edit is thrown away, and a bad snapshot is undone while the later work stays.
     fixture: *source
     steps:
@@ -134,6 +152,8 @@ scenarios:
     ending: {changed: [app/limits.py]}
 
   clone_edit_push_pull:
+    label: clone, edit, push and pull
+    labels: *total
     description: A clone makes a change and lands it, and the first checkout pulls it.
     fixture: *source
     steps:
@@ -149,6 +169,10 @@ scenarios:
     ending: {changed: [src/feature.py, src/pkg0/account/account_0.py]}
 
   piped_reads:
+    label: pipe status, diff and log
+    labels:
+      {total: the whole job, status.dirty: "show status, many edits", diff.dirty: diff many edits,
+       restore.all: discard many edits}
     description: Each read is piped to a program, which may stop reading, and a diff to `patch`.
     fixture: *source
     steps:

@@ -1,5 +1,5 @@
 schema_version: 1
-description: Real writers side by side, with a ledger of what became of each attempt.
+description: Several workers commit at once, and each of their files is accounted for.
 required_keys:
   [attempts_exact, attempts_absorbed, attempts_stranded, attempts_locked, attempts_failed, attempts_lost,
    attempts_given_up, retries, verified_commits_per_s, latency_p50_ms, latency_p95_ms, repository_sound]
@@ -14,8 +14,8 @@ repo_scenario: shared_checkout_by_path
 
 profiles:
   micro:
-    description: One race for each way to share a repository. Outcomes vary, so add --runs before you conclude.
-    rounds: 1
+    description: Each way to share a repository, with enough rounds for an interval.
+    rounds: 8
     workers: [4]
     timeout_s: 30
     scenarios: &all

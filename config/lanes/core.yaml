@@ -7,12 +7,11 @@ repo_scenario: project_history
 
 profiles:
   micro:
-    description: A first comparison in under a minute.
+    description: A first comparison, on a small source tree.
     rounds: 10
     settle: false
     timeout_s: 30
     scenarios:
-      tiny_text: {files: 20}
       many_small_files: {files: 300}
 
   gate:

@@ -6,7 +6,7 @@ gated_metrics: [wall_ms, peak_rss_bytes, tool_calls, information_recall, wire_by
 profiles:
   micro:
     description: A first comparison, on 2.4 MB.
-    rounds: 3
+    rounds: 7
     timeout_s: 30
     scenarios:
       lazy_checkout:

@@ -1,6 +1,7 @@
 schema_version: 1
-description: Scripted recipes of what an agent does, with a row for each step and a total.
+description: Scripted jobs of a coding agent, with their time and the tokens of their output.
 required_keys: [pipe_faults]
+summary_metrics: [output_tokens, wall_ms]
 gated_metrics:
   [wall_ms, total_cpu_ms, peak_rss_bytes, store_bytes, tool_calls, output_tokens, information_recall, pipe_faults,
    history_snapshots, instructions]
@@ -12,8 +13,8 @@ repo_scenario: bugfix_test_loop
 
 profiles:
   micro:
-    description: Every recipe on a small tree. Enough for calls, tokens and recall; times need more rounds.
-    rounds: 1
+    description: Every job on a small tree, with the fewest rounds that give an interval.
+    rounds: 7
     timeout_s: 30
     scenarios:
       bugfix_test_loop:

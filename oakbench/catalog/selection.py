@@ -114,6 +114,22 @@ def select_subjects(
     return Selection(settings, catalog, lane, profile, workdir, builds, stamps)
 
 
+def with_rival(selection: Selection, probe: bool) -> Selection:
+    """If only one default subject is installed, add the subject that it names, run with the same program."""
+    settings, found = selection.settings, [build for build in selection.builds.values() if build.program]
+    if settings.subjects or len(found) != 1:
+        return selection
+    rival = found[0].subject._compare_alone_with
+    if (
+        rival is None
+        or rival in selection.builds
+        or selection.catalog.subjects[rival].kind != found[0].kind.name
+    ):
+        return selection
+    bins = {**settings.bins, rival: str(found[0].program)}
+    return select_subjects(replace(settings, bins=bins), selection.catalog, probe)
+
+
 def controls_of(settings: RunSettings) -> dict[str, str]:
     """Return the subjects that measure another one a second time, each with that one."""
     return {name: original for name, original in settings.copies.items() if name not in settings.bins}

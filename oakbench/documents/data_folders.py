@@ -104,4 +104,4 @@ def _load(path: Path, schema: str) -> Document:
     return (_load_bundled if cacheable else loading.load)(path, schema)
 
 
-_load_bundled = lru_cache(maxsize=None)(loading.load)
+_load_bundled = lru_cache(maxsize=None)(loading.load_remembered)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from jsonschema import Draft202012Validator, ValidationError, validators
 
 from oakbench.documents import formats
+from oakbench.documents.cache import remembered
 from oakbench.documents.formats import KeyPath, read_text
 from oakbench.errors import InputError, unknown
 
@@ -70,9 +71,20 @@ class Document:
 
 def load(path: Path, schema_name: str) -> Document:
     """Parse and validate a file, or raise InputError with its line and the cause."""
-    text = read_text(path, formats.MAX_BYTES)
-    data = formats.parse(path, text)
-    place = Place(path, text)
+    place = Place(path, read_text(path, formats.MAX_BYTES))
+    return Document(_valid_data(place, schema_name), place)
+
+
+def load_remembered(path: Path, schema_name: str) -> Document:
+    """Like `load`, but reuse the result of an earlier run if neither the text nor the schema has changed."""
+    place = Place(path, read_text(path, formats.MAX_BYTES))
+    inputs = f"{read_schema(schema_name)}{place.text}"
+    data = remembered(f"{path.parent.name}.{path.name}", inputs, lambda: _valid_data(place, schema_name))
+    return Document(data, place)
+
+
+def _valid_data(place: Place, schema_name: str) -> Any:
+    data = formats.parse(place.path, place.text)
     version = data.get("schema_version") if isinstance(data, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise place.at("schema_version").error(
@@ -80,7 +92,7 @@ def load(path: Path, schema_name: str) -> Document:
         )
     if fault := first_violation(data, schema_name):
         raise place.at(*fault.keys).error(fault.problem, fault.culprit)
-    return Document(data, place)
+    return data
 
 
 @cache

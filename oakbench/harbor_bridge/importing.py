@@ -212,7 +212,7 @@ def _trial_outcome(
     if solver_result.cut not in (None, TIMEOUT):
         return grading.graded_outcome(solver_result, None)
     if reference_logs is not None and _JSON_REWARD in trial.logs - reference_logs:
-        # Harbor has read a reward.json that the solver's code wrote, which the lane would ignore.
+        # Harbor has read a reward.json that the solver's code wrote, which the lane scores as tampering.
         return grading.graded_outcome(
             solver_result, _reward_from_files(trial, kind == "VerifierTimeoutError", reference_logs)
         )

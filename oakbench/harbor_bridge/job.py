@@ -31,6 +31,7 @@ from oakbench.benchmarks.task_set import (
     revision_of,
 )
 from oakbench.catalog import load_catalog
+from oakbench.documents.cache import cache_dir
 from oakbench.documents.files import walk
 from oakbench.documents.formats import encoding_of
 from oakbench.environment import base_env
@@ -44,7 +45,6 @@ from oakbench.pipelines.graph import readable_folders
 from oakbench.rows import SCRIPTED
 from oakbench.runner.setup import Options, read_settings
 from oakbench.scenarios.lanes import DEFAULT_PROFILE
-from oakbench.subjects.packages import cache_dir
 
 SANDBOX = "sandbox"
 _ENVIRONMENT_CLASS = "oakbench.harbor_bridge.inside.environment:SandboxEnvironment"

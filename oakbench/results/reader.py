@@ -3,10 +3,13 @@
 import codecs
 import io
 import json
+import math
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
+from itertools import pairwise
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -28,16 +31,22 @@ _MANIFEST_BYTES = 50_000_000
 _MAX_LINE_BYTES = 16_000_000
 _BUFFER_BYTES = 1 << 20
 _BRACE = ord("{")
+LARGE_BYTES = 20_000_000
+"""Reading a file of this size in several processes is worth the cost of starting them."""
+_MOST_PARTS = 8
 _BLANK = b" \t\r\n\x1a"
 _REQUIRED_FIELDS = {
     **dict.fromkeys(("lane", "scenario", "track", "subject", "subject_kind", "operation", "status"), str),
     "round": int,
     "warmup": bool,
 }
-_REQUIRED_TYPES = [*_REQUIRED_FIELDS.values()]
+_REQUIRED_TYPES = (int, *_REQUIRED_FIELDS.values())
+_required_values = itemgetter("schema_version", *_REQUIRED_FIELDS)
 _STATUSES = frozenset(read_schema("row")["properties"]["status"]["enum"])
 Line = tuple[int, int, Row]
 """A line's number, the byte offset of its end in a UTF-8 file, and its row."""
+ParallelMap = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+"""Calls a function on each item, in forked processes, and returns the results in order."""
 
 
 def new_run_id() -> str:
@@ -120,6 +129,28 @@ class RowsFile:
     def __init__(self, path: Path) -> None:
         self.path = rows_file(path)
         self.warnings: list[str] = []
+        self._start, self._stop = 0, math.inf
+
+    @property
+    def is_large(self) -> bool:
+        return self.path.is_file() and self.path.stat().st_size >= LARGE_BYTES
+
+    def parts(self) -> "list[RowsFile]":
+        """Split a large file between its lines, one part for each core. Each numbers its lines from 1."""
+        size, count = self.path.stat().st_size, min(os.cpu_count() or 1, _MOST_PARTS)
+        cuts = [0]
+        with self.path.open("rb") as file:
+            if not encoding_of(file.read(4)).startswith("utf-8"):
+                return [self]
+            for number in range(1, count):
+                file.seek(size * number // count)
+                if file.readline(_MAX_LINE_BYTES).endswith(b"\n"):
+                    cuts.append(file.tell())
+        parts = []
+        for span in pairwise(sorted({*cuts, size})):
+            parts.append(part := RowsFile(self.path))
+            part._start, part._stop = span
+        return parts
 
     @property
     def sources(self) -> tuple[Path, Path]:
@@ -131,11 +162,15 @@ class RowsFile:
 
     def lines(self) -> Iterator[Line]:
         self.warnings.clear()
-        end = error_line = 0
+        end, stop, error_line = self._start, self._stop, 0
         parse_error: str | None = None
         try:
             with io.BufferedReader(io.FileIO(self.path), _BUFFER_BYTES) as file:
+                if end:
+                    file.seek(end)
                 for number, raw in enumerate(_utf8_lines(file), 1):
+                    if end >= stop:
+                        break
                     end += len(raw)
                     if len(raw) > _MAX_LINE_BYTES:
                         raise InputError(
@@ -148,7 +183,7 @@ class RowsFile:
                     if parse_error:
                         raise InputError(f"{parse_error}; the file is damaged or is not oakbench rows")
                     try:
-                        row = parse_line(text.rstrip(_BLANK))
+                        row = parse_line(text if text[-2:] == b"}\n" else text.rstrip(_BLANK))
                     except (ValueError, RecursionError) as error:
                         parse_error = f"{self.path}:{number}: not valid JSON ({getattr(error, 'msg', error)})"
                         if not text.startswith((b"{", b"\0")):
@@ -162,19 +197,17 @@ class RowsFile:
             self.warnings.append(f"{self.path}:{error_line}: the last line is torn; the rest was read")
 
     def _checked(self, row: Any, number: int) -> Row:
-        version = row.get("schema_version") if isinstance(row, dict) else None
-        if type(version) is not int:
-            problem = "not an oakbench row: it has no schema_version"
-        elif version > ROW_VERSION:
-            problem = f"format {version} is newer than this oakbench reads ({ROW_VERSION}); upgrade oakbench"
-        elif [*map(type, map(row.get, _REQUIRED_FIELDS))] != _REQUIRED_TYPES:
-            wrong = [key for key, kind in _REQUIRED_FIELDS.items() if type(row.get(key)) is not kind]
-            problem = f"the row's {wrong[0]!r} is missing or has the wrong type"
-        elif row["status"] not in _STATUSES:
-            problem = unknown("status", row["status"], _STATUSES)
-        else:
+        try:
+            values = _required_values(row)
+        except (KeyError, TypeError):
+            values = ()
+        if (
+            (*map(type, values),) == _REQUIRED_TYPES
+            and values[0] <= ROW_VERSION
+            and row["status"] in _STATUSES
+        ):
             return row  # type: ignore[no-any-return]
-        raise InputError(f"{self.path}:{number}: {problem}")
+        raise InputError(f"{self.path}:{number}: {_why_not_a_row(row)}")
 
     def manifest(self) -> dict[str, Any] | None:
         """Return the run's manifest, or None if the rows are no longer in their run's folder."""
@@ -200,10 +233,21 @@ class RowsFile:
         return bundled_contracts().get(lane)
 
 
+def _why_not_a_row(row: Any) -> str:
+    version = row.get("schema_version") if isinstance(row, dict) else None
+    if type(version) is not int:
+        return "not an oakbench row: it has no schema_version"
+    if version > ROW_VERSION:
+        return f"format {version} is newer than this oakbench reads ({ROW_VERSION}); upgrade oakbench"
+    if wrong := [key for key, kind in _REQUIRED_FIELDS.items() if type(row.get(key)) is not kind]:
+        return f"the row's {wrong[0]!r} is missing or has the wrong type"
+    return unknown("status", row["status"], _STATUSES)
+
+
 def _utf8_lines(file: "io.BufferedReader[Any]") -> Iterator[bytes]:
     """Yield lines as UTF-8. Their length is limited, so that an unrelated file cannot exhaust memory."""
     encoding = encoding_of(file.peek(4)[:4])
     if encoding.startswith("utf-8"):
-        return iter(lambda: file.readline(_MAX_LINE_BYTES + 1), b"")
+        return iter(partial(file.readline, _MAX_LINE_BYTES + 1), b"")
     text = io.TextIOWrapper(file, encoding, errors="replace")
     return iter(lambda: text.readline(_MAX_LINE_BYTES + 1).encode(), b"")

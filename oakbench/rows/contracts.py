@@ -100,6 +100,8 @@ def load_contracts(folders: DataFolders) -> dict[str, Contract]:
                 ("noisy_metrics", stored),
             )
         )
+        if "summary_metrics" in settings:
+            checked(*settings["summary_metrics"], list(metrics))
         contracts[lane] = Contract(
             lane=lane,
             required_keys=tuple(dict.fromkeys((*COMMON_KEYS, *required))),

@@ -10,6 +10,7 @@ from oakbench.errors import unknown
 
 TIME = "wall_ms"
 """The default metric."""
+PEAK_MEMORY = "peak_rss_bytes"
 TOKEN_FIELDS = ("model_input_tokens", "cache_read_tokens", "cache_write_tokens", "model_output_tokens")
 _MILLION = 1_000_000
 

@@ -14,6 +14,7 @@ from oakbench.errors import suggestion, unknown
 from oakbench.fixtures.edits import Edit
 from oakbench.fixtures.history import FEWEST_FILES_TO_MERGE, HistoryRecipe
 from oakbench.fixtures.recipe import Fixture
+from oakbench.results.labels import LABEL_PLACEHOLDERS
 from oakbench.scenarios.order import check_order
 from oakbench.scenarios.steps import (
     ANY_KIND,
@@ -87,6 +88,10 @@ def _scenario(name: str, lane: str, entry: Mapping[str, Any], place: Place, name
         ending = Ending(tuple(ending["changed"]), ending.get("in", MAIN))
     scenario = replace(scenario, totals=tuple(totals), ending=ending)
     check_order(scenario, placed)
+    placeholders.check(entry.get("label", ""), LABEL_PLACEHOLDERS, place.at("label"))
+    for row in entry.get("labels", ()):
+        if row not in scenario.row_names:
+            raise place.at("labels").error(unknown("row", row, scenario.row_names), row)
     return replace(scenario, last_step=scenario.recorded_steps[-1].name)
 
 

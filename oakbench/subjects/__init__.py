@@ -35,6 +35,7 @@ class Subject:
     """The version of its package that it stands for, if not the pinned one."""
     _built_from: Mapping[str, Any] | None = None
     """If oakbench built it, the `source` entry of its manifest."""
+    _compare_alone_with: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,18 +81,18 @@ def read_subjects(
 ) -> dict[str, Subject]:
     entries = folders.entries("config/subjects.toml", "subjects", "subjects")
     subjects = {name: _parse_subject(name, *found, kinds, packages) for name, found in entries.items()}
-    if config is None:
-        return subjects
-    document = loading.load(absolute(config), "subjects")
-    own = {
-        name: _parse_subject(name, entry, document.place.at("subjects", name), kinds, packages)
-        for name, entry in document.data.get("subjects", {}).items()
-    }
-    if not own:
-        raise document.place.error("declares no subject; add a table such as [subjects.my_git]")
-    return own | {
-        name: replace(subject, default=False) for name, subject in subjects.items() if name not in own
-    }
+    if config is not None:
+        document = loading.load(absolute(config), "subjects")
+        declared = document.data.get("subjects", {})
+        if not declared:
+            raise document.place.error("declares no subject; add a table such as [subjects.my_git]")
+        entries |= {name: (entry, document.place.at("subjects", name)) for name, entry in declared.items()}
+        own = {name: _parse_subject(name, *entries[name], kinds, packages) for name in declared}
+        subjects = own | {name: replace(s, default=False) for name, s in subjects.items() if name not in own}
+    for name, subject in subjects.items():
+        if (rival := subject._compare_alone_with) and rival not in subjects:
+            raise entries[name][1].at("compare_alone_with").error(unknown("subject", rival, subjects))
+    return subjects
 
 
 def find_subject(name: str, known: Mapping[str, Subject]) -> Subject:
@@ -136,6 +137,7 @@ def _parse_subject(
         source=absolute(entry["source"], folder) if "source" in entry else None,
         default=entry.get("default", True),
         env=environment(entry, place),
+        _compare_alone_with=entry.get("compare_alone_with"),
         _tuning=Tuning(
             home_files=home_files(entry, place),
             daemons=daemons(entry, place),

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from oakbench.documents.cache import cache_dir
 from oakbench.documents.files import remove_tree, walk
 from oakbench.errors import InputError, RunStoppedError
 from oakbench.execution.untimed import flush_writes
-from oakbench.subjects.packages import cache_dir
 
 _DEFAULT_LIMIT_GB = 10
 _SIZE_FILE = "size"

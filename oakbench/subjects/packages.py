@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oakbench.documents.data_folders import BUNDLED, DataFolders, absolute
+from oakbench.documents.cache import cache_dir
+from oakbench.documents.data_folders import BUNDLED, DataFolders
 from oakbench.documents.files import remove_tree
 from oakbench.environment import find_program
 from oakbench.errors import OakbenchError
@@ -18,12 +19,6 @@ from oakbench.execution.untimed import run_visibly
 _FILE = "config/packages.toml"
 _CONDA_PROGRAMS = ("micromamba", "mamba", "conda")
 _UNFINISHED = ".unfinished"
-
-
-def cache_dir() -> Path:
-    if chosen := os.environ.get("OAKBENCH_CACHE"):
-        return absolute(chosen)
-    return absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "oakbench"
 
 
 @dataclass(frozen=True, slots=True)

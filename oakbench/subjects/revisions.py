@@ -12,11 +12,11 @@ from functools import cached_property
 from pathlib import Path
 
 from oakbench.documents import placeholders
+from oakbench.documents.cache import cache_dir
 from oakbench.documents.data_folders import absolute
 from oakbench.errors import InputError
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.subjects.discovery import SubjectCatalog, released_program
-from oakbench.subjects.packages import cache_dir
 from oakbench.subjects.trees import apply_changes
 
 WORKING_TREE = "working-tree"

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from oakbench.documents.files import read_chunks, remove_tree, walk
+from oakbench.documents.files import copy_into, read_chunks, remove_tree, walk
 from oakbench.vcs.oracles.scanner import written_within_a_tick
 
 _SMALL_BYTES = 65_536
@@ -44,12 +44,10 @@ def _copy(source: str, target: str, status: os.stat_result) -> None:
     elif status.st_size > _SMALL_BYTES:
         shutil.copyfile(source, target)
         os.chmod(target, stat.S_IMODE(status.st_mode))
-    else:  # several times quicker than `copyfile`, for a small file
+    else:
         descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
         try:
-            data = memoryview(b"".join(read_chunks(source, status)))
-            while data:
-                data = data[os.write(descriptor, data) :]
+            copy_into(descriptor, source, status)
             os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
         finally:
             os.close(descriptor)

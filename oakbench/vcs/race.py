@@ -251,7 +251,9 @@ class Race:
         outcome.metrics |= {f"attempts_{fate}": fates[fate] for fate in AttemptResult}
         outcome.metrics["attempts_given_up"] = sum(attempt.said is not None for attempt in attempts)
         if makes_snapshots:
-            rate = 1000 * fates[AttemptResult.EXACT] / outcome.metrics["wall_ms"]
+            # Whose commit took a file is chance, and a system with no messages could not even be asked.
+            committed = fates[AttemptResult.EXACT] + fates[AttemptResult.ABSORBED]
+            rate = 1000 * committed / outcome.metrics["wall_ms"]
             outcome.metrics |= {"verified_commits_per_s": round(rate, 4), "repository_sound": 1}
         outcome.extra["attempts"] = [attempt.entry() for attempt in attempts]
         if lost := [attempt.message.lower() for attempt in attempts if attempt.fate is AttemptResult.LOST]:

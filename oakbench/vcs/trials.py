@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oakbench.catalog import Catalog
-from oakbench.catalog.selection import Selection, choose_profile, select_subjects, subject_fields
+from oakbench.catalog.selection import Selection, choose_profile, select_subjects, subject_fields, with_rival
 from oakbench.documents.units import plural, size
 from oakbench.errors import InputError, RunStoppedError
 from oakbench.execution import machine
 from oakbench.execution.counters import CountingTool
+from oakbench.results.labels import Labels
 from oakbench.rows import FAILURE_STATUSES, Row
 from oakbench.runner.outcome import Outcome, merge_counted
 from oakbench.runner.plan import Round
@@ -92,7 +93,8 @@ class VcsTrials(TrialKind):
 
     def provenance(self) -> Provenance:
         fixtures = {name: each.fixture.recipe() for name, each in self.scenarios.items()}
-        return self.selection.provenance() | {"fixtures": fixtures}
+        labels = Labels.from_data(self.selection.catalog.folders, self.selection.lane.name, fixtures)
+        return self.selection.provenance() | {"fixtures": fixtures, "labels": labels.to_json()}
 
     def differences(self, one: Provenance, other: Provenance) -> Iterator[str]:
         return self.selection.differences(one, other)
@@ -193,6 +195,8 @@ def set_up_vcs_trials(options: Options, catalog: Catalog, probe: bool = True) ->
     run_settings, settings = read_settings(RunSettings, options), read_settings(VcsSettings, options)
     scenarios = _choose_scenarios(run_settings, settings, *choose_profile(run_settings, catalog))
     selection, export, library = select_subjects(run_settings, catalog, probe), None, None
+    if not any(scenario.has(AgentStep) for scenario in scenarios.values()):
+        selection = with_rival(selection, probe)
     if settings.repo:
         scenarios = {name: on_history(scenario) or scenario for name, scenario in scenarios.items()}
     if probe and any(scenario.imported for scenario in scenarios.values()):
@@ -210,7 +214,7 @@ def set_up_vcs_trials(options: Options, catalog: Catalog, probe: bool = True) ->
             tree, revision = export.fixture(kinds, selection.seed), export.revision
         scenarios = on_project(scenarios.values(), tree, library.own if library else None, selection.seed)
         settings = replace(settings, revision=revision)
-    selection = replace(selection, settings=replace(run_settings, scenarios=tuple(scenarios)))
+    selection = replace(selection, settings=replace(selection.settings, scenarios=tuple(scenarios)))
     trials = VcsTrials(selection, settings, scenarios, export, library=library)
     return selection.setup(trials, scenarios, settings)
 

@@ -44,7 +44,7 @@ def test_every_attempt_is_counted_under_exactly_one_result(subject, tmp_path):
             == (4 if "remote" in row["scenario"] else 6)
         )
         assert row["verified_commits_per_s"] == pytest.approx(
-            1000 * row["attempts_exact"] / row["wall_ms"], abs=0.001
+            1000 * (row["attempts_exact"] + row["attempts_absorbed"]) / row["wall_ms"], abs=0.001
         )
         assert row["latency_p50_ms"] <= row["latency_p95_ms"] <= row["wall_ms"]
         assert (row["workers"], row["repository_sound"]) == (2, 1)

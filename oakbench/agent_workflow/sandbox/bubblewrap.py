@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oakbench.documents import untrusted
+from oakbench.documents.cache import cache_dir
 from oakbench.environment import base_env, find_program
 from oakbench.errors import InputError
 from oakbench.execution import run_timed
 from oakbench.subjects.checkout import Checkout
-from oakbench.subjects.packages import cache_dir
 
 _PREPARING = threading.Lock()
 """Parallel nodes of a pipeline share one root, and would otherwise race to make its mount points."""

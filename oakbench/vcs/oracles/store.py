@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from oakbench.documents.files import entries, read_chunks, remove_tree, walk, walk_by_folder
+from oakbench.documents.files import copy_into, entries, remove_tree, walk, walk_by_folder
 from oakbench.execution import Daemons
 from oakbench.execution.cleanup import mounts_below
 from oakbench.subjects.checkout import Checkout
@@ -19,7 +19,6 @@ from oakbench.vcs.oracles.tree import Tree, split
 SIZES = ("store_bytes", "store_disk_bytes")
 
 _STAT_BLOCK_BYTES = 512
-_BUFFER_BYTES = 8192
 _LONG_AGO_NS, _MTIME_RANGE_NS = 10**18, 10**17
 
 
@@ -145,19 +144,23 @@ class StoreCopy:
 
     def _update(self) -> None:
         """Copy only what changed, on either side, since the last time."""
-        source, target = self._original.work, self._copy.work
+        source, target = str(self._original.work), str(self._copy.work)
         others = set(os.listdir(source)) - set(self._original.kind.metadata)
-        left_out = [split(path) for path in self._original.kind.left_out_of_copies]
-        for prefix, listed in walk_by_folder(source, others):
-            originals = {name: status for name, status in listed.items() if (prefix, name) not in left_out}
-            if not (target / prefix).is_dir():  # the folder is in `left_out_of_copies`
+        left_out = {split(path) for path in self._original.kind.left_out_of_copies}
+        copied_folders = {""}
+        for prefix, listed in walk_by_folder(self._original.work, others):
+            if prefix not in copied_folders:  # the folder is in `left_out_of_copies`
                 continue
+            originals = {name: status for name, status in listed.items() if (prefix, name) not in left_out}
+            copied_folders.update(
+                f"{prefix}{n}/" for n, status in originals.items() if stat.S_ISDIR(status.st_mode)
+            )
             now = time.time_ns()
             for name, copy in entries(f"{target}/{prefix}"):
                 if name in originals and _is_current(originals[name], copy, now):
                     del originals[name]
                 elif stat.S_ISDIR(copy.st_mode):
-                    remove_tree(target / prefix / name)
+                    remove_tree(Path(target, prefix, name))
                 else:
                     os.unlink(f"{target}/{prefix}{name}")
             for name, status in originals.items():
@@ -183,8 +186,10 @@ def _copy(source: str, target: str, status: os.stat_result, now_ns: int) -> None
     elif stat.S_ISLNK(status.st_mode):
         os.symlink(os.readlink(source), target)
     elif stat.S_ISREG(status.st_mode):
-        with open(target, "wb", _BUFFER_BYTES) as file:
-            file.writelines(read_chunks(source, status))
-            file.flush()
-            mtime = _copy_mtime(fingerprint(status, now_ns), os.fstat(file.fileno()))
-            os.utime(file.fileno(), ns=(mtime, mtime))
+        descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+        try:
+            copy_into(descriptor, source, status)
+            mtime = _copy_mtime(fingerprint(status, now_ns), os.fstat(descriptor))
+            os.utime(descriptor, ns=(mtime, mtime))
+        finally:
+            os.close(descriptor)

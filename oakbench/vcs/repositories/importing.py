@@ -79,14 +79,14 @@ def _trusting(kind: SubjectKind, kept: Iterable[str]) -> SubjectKind:
 
 
 def import_history(
-    source: SourceHistory, build: Build, recipe: HistoryRecipe, label: str, source_program: Path
+    source: SourceHistory, build: Build, recipe: HistoryRecipe, source_program: Path
 ) -> ImportedRepository:
     """Return the cached import, which is made if need be. A failure raises CommandError or OracleFailure."""
     kind, importer, program = build.kind, build.kind.importer, build.program
     assert importer is not None and program is not None
 
     def make(entry: Path) -> None:
-        _log.info(f"importing {label} into {build.name}, which is then cached")
+        _log.info(f"importing history into {build.name}, which is then cached")
         launcher = None if kind.name in kind.tools else Launcher.write(entry / "bin", kind.name, program)
         with Daemons(*kind.daemons) as daemons:
             checkout = Checkout(kind, program, build.subject.env, entry / MAIN, entry / "home", TIMEOUT_S)

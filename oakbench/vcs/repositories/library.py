@@ -113,10 +113,10 @@ class Library:
             if self.own is None and recipe not in self._generated:
                 self._generated[recipe] = self.sources.generated(recipe)
             source, program = self.own or self._generated[recipe], self.sources.program
-            repository, upstream = import_history(source, build, recipe, scenario.name, program), None
+            repository, upstream = import_history(source, build, recipe, program), None
             if any(s.oracle == "fetch" and kind.operations.get(s.operation) for s in scenario.operations):
-                label, packed = f"the upstream of {scenario.name}", replace(recipe, store="packed", ignored=0)
-                upstream = import_history(later_state(source), build, packed, label, program)
+                packed = replace(recipe, store="packed", ignored=0)
+                upstream = import_history(later_state(source), build, packed, program)
         except MissingQueryError as error:
             return error.skip_reason
         except NoSourceProgramError as error:

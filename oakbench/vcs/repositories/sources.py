@@ -19,7 +19,6 @@ from pygit2.references import References
 
 from oakbench.catalog import Catalog
 from oakbench.documents.files import remove_tree
-from oakbench.documents.units import plural
 from oakbench.errors import InputError
 from oakbench.fixtures import content, history
 from oakbench.fixtures.history import MAIN_BRANCH, HistoryRecipe
@@ -67,7 +66,7 @@ class Sources:
 
     def generated(self, recipe: HistoryRecipe) -> SourceHistory:
         def build(entry: Path) -> None:
-            _log.info(f"generating a repository of {plural(recipe.commits, 'commit')}, which is then cached")
+            _log.info("generating history to measure on, which is then cached")
             with (stream := entry / "stream").open("wb") as file:
                 file.writelines(recipe.stream())
             with self._checkout(entry / STORE_NAME) as checkout:
