@@ -45,6 +45,16 @@ class Ran:
         return json.loads(self.out)
 
     @property
+    def said(self):
+        """The output without its line breaks and alignment."""
+        return " ".join(self.out.split())
+
+    @property
+    def details(self):
+        """What the detailed report of the run says."""
+        return cli("report", self.results, "--verbose").said
+
+    @property
     def path(self):
         return (self.results / "latest.jsonl").resolve()
 

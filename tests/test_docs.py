@@ -3,10 +3,15 @@
 import importlib
 import pkgutil
 import re
+import shlex
+import subprocess
+import sys
 
 import pytest
 
 import oakbench
+from oakbench.cli.dispatch import _COMMANDS, main
+from oakbench.cli.help import EXAMPLES
 from oakbench.command_semantics import semantics, snapshot_steps
 from tests.support import ROOT, bench, cli, write
 from tests.tools import tool
@@ -38,6 +43,44 @@ def test_every_link_leads_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
                 assert anchor in [anchor_of(heading) for heading in headings], page.name
+
+
+GUIDE_TOOLS = {
+    "evaluate-an-agent.md": ("bwrap", "codex"),
+    "add-an-agent.md": ("bwrap",),
+    "add-a-benchmark.md": ("bwrap",),
+}
+GUIDE_EXITS = {"gate-a-change.md": 1}  # it finds a real regression
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guide", sorted(path.name for path in (ROOT / "docs/guides").glob("*.md")))
+def test_each_guide_opens_with_commands_that_work(guide, tmp_path):
+    for name in GUIDE_TOOLS.get(guide, ()):
+        tool(name)
+    first, *_ = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / "docs/guides" / guide).read_text(), re.M | re.S)
+    script = f'oakbench() {{ {shlex.quote(sys.executable)} -m oakbench "$@"; }}\n{first[1]}'
+    ran = subprocess.run(["sh", "-ec", script], capture_output=True, text=True)
+    assert (first[0], ran.returncode) == ("sh", GUIDE_EXITS.get(guide, 0)), ran.stdout + ran.stderr
+    assert ran.stdout and list(tmp_path.rglob("rows.jsonl"))
+
+
+def test_each_command_shows_an_example_that_parses_and_then_its_common_flags(capsys, monkeypatch):
+    parsed = []
+    for command, (module, _) in _COMMANDS.items():
+        name = f"oakbench.cli.{module}.execute_{command.replace('-', '_')}"
+        monkeypatch.setattr(name, lambda args: parsed.append(args) or 0)
+    for command, (_, common) in EXAMPLES.items():
+        with pytest.raises(SystemExit):
+            main([*command.split(), "--help"])
+        text = capsys.readouterr().out
+        example = shlex.split(text.partition("example:\n")[2].splitlines()[0])
+        assert main(example[1:]) == 0 and max(map(len, text.splitlines())) <= 110
+        flags = re.findall(r"^  --([\w-]+)", text, re.M)
+        assert flags[: len(common.split())] == common.split()
+        actions = re.search(r"\{(\w+(?:,\w+)*)\} \.\.\.", text.partition("example:")[0])
+        assert not actions or {f"{command} {name}" for name in actions[1].split(",")} <= EXAMPLES.keys()
+    assert len(parsed) == len(EXAMPLES) and _COMMANDS.keys() <= EXAMPLES.keys()
 
 
 @pytest.mark.slow

@@ -61,11 +61,9 @@ def test_a_row_names_its_tokenizer_and_the_report_shows_recall_beside_tokens(sto
     assert status["command_tokens"] == 2
     assert status["tokenizer"] == "o200k_base"
     assert status["output_truncated"] is False
-    assert "output_tokens / information_recall" in stored.out
     for name in ("table", "markdown", "html"):
-        assert (
-            ", recall 100%" in cli("report", stored.path, "--metrics", "output_tokens", "--format", name).out
-        )
+        text = cli("report", stored.path, "--metrics", "output_tokens", "--format", name).out
+        assert "facts" in text and " 100%" in text.partition("show status, a few edits")[2]
     comparisons = cli("report", stored.path, "--format", "json").json["comparisons"]
     wanted = ("output_tokens", "status.dirty")
     assert {c["information_recall"] for c in comparisons if (c["metric"], c["operation"]) == wanted} == {1}
@@ -75,11 +73,11 @@ def test_a_long_output_is_marked_as_truncated(tmp_path):
     ran = run_own(tmp_path, ["{exec: [seq, '20000'], name: long}"])
     assert ran.rows[0]["output_truncated"]
     assert ran.rows[0]["output_tokens"] < 30_000 < ran.rows[0]["stdout_bytes"]
-    assert "more than an agent is shown" in ran.out
+    assert "more than an agent is shown" in ran.details
 
 
 def test_escape_codes_are_a_fault_in_any_lane(tmp_path):
     faulty_git = wrapper(tmp_path / "git", "init) printf '\\033[1m';;")
     ran = bench(tmp_path, "--git-bin", faulty_git)
     assert {name for name, row in ran.by_operation().items() if row["pipe_faults"]} == {"repo.init"}
-    assert "fails the pipe check no_escape_codes" in ran.out
+    assert "fails the check no_escape_codes" in ran.details

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from oakbench.cli import agent_options, options
 from oakbench.cli.options import nonempty
-from oakbench.cli.output import Exit, inform, show, show_table
+from oakbench.cli.output import Exit, inform, short_path, show, show_table
 from oakbench.cli.run import report_run, show_report, start_or_resume
 from oakbench.documents.units import plural, printable
 from oakbench.errors import InputError, OakbenchError, unknown
@@ -110,6 +110,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
         "last one repeated (default: reference)",
     )
     options.add_k(parser)
+    options.add_verbose(parser)
     agent_options.add_sampling(parser)
 
 
@@ -129,7 +130,7 @@ def execute_run(args: argparse.Namespace) -> int:
         raise InputError(f"--k {max(args.k)} needs as many trials of each task; add --runs {max(args.k)}")
     own = {name: getattr(args, name) for name in ("play", "k", "temperature", "max_output_tokens")}
     run = start_or_resume(args, benchmark_settings(args) | {"solver": solvers, **own})
-    return report_run(run) if run else Exit.OK
+    return report_run(run, args.verbose) if run else Exit.OK
 
 
 def absolute_if_path(name: str, known: Container[str] = ()) -> str:
@@ -180,7 +181,7 @@ def execute_validate(args: argparse.Namespace) -> int:
         checks = list(validation.validate_outputs(benchmark, tasks))
     elif ran := start_or_resume(args, benchmark_settings(args) | {"solver": validation.solvers_for(tasks)}):
         checks, run_dir = list(validation.validate_rows(RowsFile(ran.store.rows_path))), ran.store.run_dir
-        inform(f"rows: {ran.store.rows_path}")
+        inform(f"rows: {short_path(ran.store.rows_path)}")
     else:
         return Exit.OK
     for check in checks:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 def configure_bisect(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "example: oakbench bisect --source ~/src/git --good v2.42.0 --bad v2.43.0"
     add("--good", metavar="REV", type=options.nonempty, help="a revision without the regression")
     add(
         "--bad",

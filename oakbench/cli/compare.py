@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from oakbench.cli import options
-from oakbench.cli.output import Exit, check_output, complain, exit_for, inform, write_output
+from oakbench.cli.output import Exit, check_output, complain, exit_for, inform, short_path, write_output
 from oakbench.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,7 +40,6 @@ def add_command_flags(parser: argparse.ArgumentParser, cwd_help: str, action: st
 
 def configure_compare(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "example: oakbench compare 'git status' 'git status --untracked-files=no'"
     add("commands", metavar="COMMAND", nargs="*", type=options.nonempty, help="a command line, in quotes")
     add_command_flags(parser, "where to run them (default: the current folder)", "append")
     add("--runs", "-r", metavar="N", type=options.rounds, help="run each exactly N times")
@@ -141,7 +140,7 @@ def execute_compare(args: argparse.Namespace) -> int:
             *(f"`{p.subject}` is not ranked: {p.reason}" for p in report.problems),
         ):
             complain(line)
-    inform(f"rows: {rows}")
+    inform(f"rows: {short_path(rows)}")
     return Exit.FINDING if setup.trials.warnings else exit_for(report.statuses)
 
 

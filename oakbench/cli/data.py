@@ -46,7 +46,8 @@ _LISTS: dict[str, tuple[str, Callable[["Catalog"], Iterable[tuple[object, ...]]]
     "subjects": (
         "subject kind runs description",
         lambda c: (
-            (s.name, s.kind, "default" if s.default else "opt-in", s.description) for s in c.subjects.values()
+            (s.name, s.kind, "by default" if s.default else "if named", s.description)
+            for s in c.subjects.values()
         ),
     ),
     "agents": (
@@ -59,8 +60,8 @@ _LISTS: dict[str, tuple[str, Callable[["Catalog"], Iterable[tuple[object, ...]]]
     ),
     "tracks": ("track description", lambda c: c.semantics.tracks.items()),
     "operations": (
-        "operation oracle description",
-        lambda c: ((o.name, o.oracle, o.description) for o in c.semantics.operations.values()),
+        "operation label oracle description",
+        lambda c: ((o.name, o.label, o.oracle, o.description) for o in c.semantics.operations.values()),
     ),
     "metrics": (
         "metric unit better class margin description",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oakbench.cli import options
-from oakbench.cli.output import Exit, check_output, inform, write_output
+from oakbench.cli.output import Exit, check_output, inform, short_path, write_output
 from oakbench.errors import InputError, RunStoppedError
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ _EXITS = {"PASS": Exit.OK, "REGRESSED": Exit.FINDING, "INCONCLUSIVE": Exit.INCON
 
 def configure_devloop(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "example: oakbench devloop --source ~/src/git --baseline master --candidate HEAD"
     for role, default, with_source in (
         ("baseline", _BASELINE, "the merge base with the main branch"),
         ("candidate", _CANDIDATE, "the working tree"),
@@ -53,7 +52,7 @@ def configure_devloop(parser: argparse.ArgumentParser) -> None:
         "--guardrail",
         metavar="NAME",
         default=_GUARDRAIL,
-        help="timed in the first rounds (default: git), or none",
+        help="a third subject, timed in the first rounds for scale (default: git), or none",
     )
     add(
         "--counters", action="store_true", help="also count instructions and system calls, outside the budget"
@@ -68,6 +67,7 @@ def configure_devloop(parser: argparse.ArgumentParser) -> None:
     add("--operations", metavar="A,B", type=options.names, help="the operations to gate (default: all)")
     add("--format", choices=("table", "markdown", "json"), help="default: by the --output suffix, else table")
     options.add_output(parser)
+    options.add_verbose(parser, "every finding, note and next step")
     options.add_scenario_flags(parser)
 
 
@@ -185,17 +185,17 @@ def judge(gate: "Gate", budget_s: float, results: Path, explains: bool = False) 
     """Run a gate to its verdict, and show its progress."""
     from oakbench.cli import progress
     from oakbench.devloop.check import Workload
+    from oakbench.results.labels import bundled_labels
 
     started = time.monotonic()  # installs and imports are done, and do not count against the budget
     announced: set[tuple[Workload, str]] = set()
     with progress.bar(budget_s, unit="s") as bar:
 
         def on_round(workload: Workload, slower: Sequence[tuple[Workload, str]]) -> None:
-            for found, operation in (each for each in slower if each not in announced):
+            for _, operation in (each for each in slower if each not in announced):
                 bar.clear()
-                inform(
-                    f"after {time.monotonic() - started:.0f} s: {operation} is slower, in {found.scenario}"
-                )
+                label = bundled_labels().operation(operation)
+                inform(f'After {time.monotonic() - started:.0f} s: "{label}" is slower.')
             announced.update(slower)
             bar.set_description_str(workload.scenario, refresh=False)
             bar.update(min(round(time.monotonic() - started), budget_s) - bar.n)
@@ -207,11 +207,11 @@ def judge(gate: "Gate", budget_s: float, results: Path, explains: bool = False) 
 
 
 def _conclude(verdict: "Verdict", args: argparse.Namespace) -> int:
-    from oakbench.devloop.verdict import FORMATS
+    from oakbench.devloop.verdict_text import FORMATS, render
 
-    write_output(FORMATS[options.chosen_format(args, FORMATS)](verdict), args.output)
+    write_output(render(verdict, options.chosen_format(args, FORMATS), args.verbose), args.output)
     if args.output:
         inform(verdict.headline)
     for path in verdict.rows:
-        inform(f"rows: {path}")
+        inform(f"rows: {short_path(path)}")
     return _EXITS.get(verdict.verdict, Exit.NOT_MEASURED)

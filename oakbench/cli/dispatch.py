@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from oakbench import __version__
+from oakbench.cli.help import format_help
 from oakbench.cli.output import Exit, complain, inform, show_progress_messages
 from oakbench.errors import InputError, OakbenchError, suggestion, unknown
 
@@ -21,16 +22,16 @@ _COMMANDS = {
     "bisect": ("bisect", "find the commit that made an operation or a command slower"),
     "history": ("history", "measure many revisions or releases, and say where each operation changed"),
     "benchmark": ("benchmark", "run, grade and check benchmarks of graded tasks"),
+    "report": ("results", "report on one stored run or several, as a table, Markdown, JSON or HTML"),
+    "doctor": ("programs", "show which subjects and agents were found, and what makes this machine noisy"),
     "pipeline": ("pipeline", "run, draw and check pipelines that solve tasks"),
     "harbor": ("harbor", "run a benchmark in real Harbor, or import Harbor's results"),
     "ci-matrix": ("benchmark", "print a GitHub Actions matrix of benchmarks and solvers"),
-    "report": ("results", "report on one stored run or several, as a table, Markdown, JSON or HTML"),
     "show": ("show", "list the trials of a stored run, or print what happened in one"),
     "export": ("results", "convert a stored run for a spreadsheet or another benchmark tool"),
     "replay": ("results", "print a shell script that repeats one trial"),
     "fixture": ("results", "write or edit a trial's generated files (used by replay scripts)"),
     "parity": ("results", "check that two runs measured the same thing"),
-    "doctor": ("programs", "show which subjects and agents were found, and what makes this machine noisy"),
     "list": ("data", "list the lanes, profiles, scenarios, subjects, agents and more"),
     "init": ("data", "create a data folder for your own scenarios and subjects"),
     "subject": ("programs", "add a version control system to measure, or install the pinned ones"),
@@ -40,6 +41,18 @@ _COMMANDS = {
     "calibrate": ("calibrate", "measure oakbench itself, and check it against hyperfine and GNU time"),
 }
 """For each command: the module that holds its `configure_` and `execute_` functions, and its summary."""
+_COMMON = 8
+"""How many of the commands above are listed as the common ones."""
+_OVERVIEW = """Measures version control systems and coding agents, and checks that they did the work.
+
+example:
+  oakbench run core
+
+common commands:
+{}
+
+more commands:
+{}"""
 
 # Even asking whether a path exists can raise these. Uncaught, they would exit 1, the code for a finding.
 _BAD_PATH_ERRNOS = (errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR, errno.EROFS)
@@ -48,6 +61,9 @@ _BAD_PATH_ERRNOS = (errno.EACCES, errno.ENAMETOOLONG, errno.ELOOP, errno.ENOTDIR
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
+
+    def format_help(self) -> str:
+        return format_help(self) or super().format_help()
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         """Reject an unknown argument here, where a similar flag of this action can be suggested.
@@ -112,11 +128,11 @@ def _dispatch(words: list[str]) -> int:
 def _top_level(words: list[str]) -> int:
     if words and not words[0].startswith("-"):
         raise InputError(f"{unknown('command', words[0], _COMMANDS)}; see `oakbench --help`")
+    listed = [f"  {name:<12}{text}" for name, (_, text) in _COMMANDS.items()]
     parser = _Parser(
         prog="oakbench",
         usage="oakbench COMMAND [--help] ...",
-        description="Benchmarks version control systems and coding agents: no number without proof.",
-        epilog="commands:\n" + "\n".join(f"  {name:<12}{text}" for name, (_, text) in _COMMANDS.items()),
+        description=_OVERVIEW.format(*("\n".join(part) for part in (listed[:_COMMON], listed[_COMMON:]))),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"oakbench {__version__}")

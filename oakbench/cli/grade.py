@@ -14,9 +14,6 @@ _FORMATS = ("json", "table", "markdown")
 
 def configure_grade(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = (
-        "example: oakbench benchmark grade gsm8k --dataset DIR --answers a=a.jsonl --answers b=b.jsonl"
-    )
     add_task_flags(parser)
     add(
         "--answers",

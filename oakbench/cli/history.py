@@ -3,7 +3,7 @@
 import argparse
 
 from oakbench.cli import options, work_options
-from oakbench.cli.output import Exit, check_output, complain, exit_for, inform, write_output
+from oakbench.cli.output import Exit, check_output, complain, exit_for, inform, short_path, write_output
 from oakbench.errors import InputError, RunStoppedError, pick
 
 _PAGE = "history.html"
@@ -12,7 +12,6 @@ _MOST_IN_RANGE = 20
 
 def configure_history(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "examples: oakbench history git@2.41.0..2.45.0; oakbench history --source . v1.0..main"
     add(
         "builds",
         metavar="BUILD",
@@ -110,5 +109,5 @@ def execute_history(args: argparse.Namespace) -> int:
             complain(warning)
     if sources:
         write_output(FORMATS["html"](history), results / _PAGE)
-        inform(f"page: {results / _PAGE}")
+        inform(f"page: {short_path(results / _PAGE)}")
     return exit_for(history.statuses) or (Exit.OK if history.series else Exit.NOT_MEASURED)

@@ -153,8 +153,8 @@ def results_folder(args: argparse.Namespace) -> Path:
     folder, source = absolute(args.results or "results"), getattr(args, "source", None)
     if args.results or not source or not folder.resolve().is_relative_to(absolute(source).resolve()):
         return folder
+    from oakbench.documents.cache import cache_dir
     from oakbench.subjects.cache import digest_of
-    from oakbench.subjects.packages import cache_dir
 
     root = absolute(source).resolve()
     return cache_dir() / "results" / f"{root.name}-{digest_of(root)[:8]}"
@@ -180,6 +180,10 @@ def add_k(parser: argparse.ArgumentParser) -> None:
 
 def add_metrics(parser: argparse.ArgumentParser, help_text: str) -> None:
     parser.add_argument("--metrics", "--metric", metavar="A,B", type=names, help=help_text)
+
+
+def add_verbose(parser: argparse.ArgumentParser, what: str = "every operation and metric") -> None:
+    parser.add_argument("--verbose", "-v", action="store_true", help=f"print {what}, and not just a summary")
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:
@@ -268,27 +272,28 @@ def add_rounds(parser: argparse.ArgumentParser) -> None:
         "--profile",
         metavar="NAME",
         type=nonempty,
-        help="the profile, which sets the sizes, tracks and rounds; `oakbench list profiles` shows them",
+        help="how much to measure, such as micro or standard; `oakbench list profiles` shows them",
     )
     add(
         "--subjects",
         metavar="A,B",
         type=names,
-        help="the subjects, paths, releases (git@2.43.0) or revisions to measure; the first is the baseline",
+        help="the programs to measure, by name (git,jj), path, release (git@2.43.0) or revision; the others "
+        "are compared with the first",
     )
     add_source(parser)
     add(
         "--track",
         metavar="A,B",
         type=names,
-        help="which commands to measure: agent-default (what an agent would type), core-equivalent (the "
-        "same information from every subject), or both with a comma",
+        help="which commands to measure: agent-default (the usual ones), core-equivalent (with flags that "
+        "ask every subject for the same information), or both with a comma",
     )
     add(
         "--runs",
         metavar="N",
         type=rounds,
-        help="the number of rounds, up to 100,000 (default: set by the profile); for devloop, the maximum",
+        help="how many times each subject does the work (default: set by the profile); for devloop, the most",
     )
     add(
         "--seed",

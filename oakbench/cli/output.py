@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
@@ -38,7 +39,15 @@ def show(text: str = "", end: str = "\n") -> None:
 def show_table(rows: Iterable[Sequence[object]], headers: Sequence[str]) -> None:
     from oakbench.reporting.markup import columns
 
-    show(columns(headers, ([str(cell) for cell in row] for row in rows)))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None  # a pipe gets a line a row
+    show(columns(headers, ([str(cell) for cell in row] for row in rows), width=width))
+
+
+def short_path(path: Path | str) -> str:
+    """Return a path from the current folder if it lies within it, and otherwise as it is."""
+    with contextlib.suppress(OSError, ValueError):
+        return str(Path(path).relative_to(Path.cwd()))
+    return str(path)
 
 
 def check_output(path: Path | None, inputs: Iterable[Path] = ()) -> None:
@@ -115,12 +124,16 @@ def complain(text: str) -> None:
 
 
 def show_progress_messages() -> None:
-    """Print what the library logs about slow preparations, such as installs and imports."""
+    """Print what the library logs about slow preparations, such as installs and imports, once each."""
     import logging
+
+    said: set[str] = set()
 
     class Informer(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            inform(record.getMessage())
+            if (message := record.getMessage()) not in said:
+                said.add(message)
+                inform(message)
 
     logger = logging.getLogger("oakbench")
     logger.handlers, logger.propagate = [Informer()], False

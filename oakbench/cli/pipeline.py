@@ -8,7 +8,7 @@ from typing import Any
 
 from oakbench.cli import agent_options, options
 from oakbench.cli.options import nonempty
-from oakbench.cli.output import Exit, complain, inform, show
+from oakbench.cli.output import Exit, complain, inform, short_path, show
 from oakbench.documents.units import duration, plural, printable
 from oakbench.errors import InputError
 
@@ -134,7 +134,7 @@ def execute_run(args: argparse.Namespace) -> int:
     show(f"{run.pipeline.name}: {result.ending}")
     if result.why:
         complain(result.why)
-    inform(f"rows: {rows}")
+    inform(f"rows: {short_path(rows)}")
     return _EXITS.get(result.ending, Exit.FINDING)
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from oakbench.subjects.discovery import Build
     from oakbench.subjects.packages import Package
 
+_MOST_GAPS = 4
 _ADD_HELP = "Add a subject to the file given by --config, or to the data folder given by --data."
 _INSTALL_HELP = "Install pinned packages into oakbench's cache; `oakbench list packages` shows them."
 
@@ -25,6 +26,7 @@ def configure_doctor(parser: argparse.ArgumentParser) -> None:
     options.add_data(parser)
     options.add_bins(parser)
     options.add_workdir(parser)
+    options.add_verbose(parser, "each operation that a subject lacks")
 
 
 def execute_doctor(args: argparse.Namespace) -> int:
@@ -42,7 +44,7 @@ def execute_doctor(args: argparse.Namespace) -> int:
         [
             (
                 b.name,
-                "default" if b.subject.default else "opt-in",
+                "by default" if b.subject.default else "if named",
                 b.version or "-",
                 b.program or b.skip_reason,
             )
@@ -51,7 +53,8 @@ def execute_doctor(args: argparse.Namespace) -> int:
         ["subject", "runs", "version", "program"],
     )
     _show_section(
-        "What these versions cannot do", [gap for build in builds for gap in _capability_gaps(build, catalog)]
+        "What these versions cannot do",
+        [gap for build in builds for gap in _capability_gaps(build, catalog, args.verbose)],
     )
     _show_section("Agents", list(_agent_lines(catalog)))
     _show_section("Containers", list(_container_lines()))
@@ -105,15 +108,17 @@ def _container_lines() -> Iterator[str]:
 
 def _folder_lines(catalog: "Catalog") -> Iterator[str]:
     """Yield oakbench's folders. After a wheel install, this is the only way to find the guides' examples."""
-    from oakbench.subjects.packages import cache_dir
+    from oakbench.documents.cache import cache_dir
 
     yield f"data: {', then '.join(map(str, catalog.folders.roots))}"
     yield f"schemas: {resources.files('oakbench') / 'schemas'}"
     yield f"cache: {cache_dir()}"
 
 
-def _capability_gaps(build: "Build", catalog: "Catalog") -> Iterator[str]:
+def _capability_gaps(build: "Build", catalog: "Catalog", in_full: bool) -> Iterator[str]:
     """Yield a line with the operations and servers that this version lacks, if it lacks any."""
+    from oakbench.reporting.wording import listing
+
     contract, kind = catalog.semantics, build.kind
     gaps = [
         name
@@ -122,12 +127,14 @@ def _capability_gaps(build: "Build", catalog: "Catalog") -> Iterator[str]:
     ]
     gaps += [f"the server {name}" for name in kind.servers if not kind.server(name, build.version)]
     if build.program and gaps:
-        yield f"{build.name} {build.version}: {', '.join(gaps)}"
+        yield f"{build.name} {build.version}: {listing(gaps, None if in_full else _MOST_GAPS)}"
 
 
 def _show_section(title: str, lines: list[str]) -> None:
+    from oakbench.reporting.markup import Heading, Items, as_terminal
+
     if lines:
-        show("\n".join(["", title, *(f"  {printable(line)}" for line in lines)]))
+        show(f"\n{as_terminal([Heading(title), Items(lines)])}")
 
 
 def configure_subject(parser: argparse.ArgumentParser) -> None:

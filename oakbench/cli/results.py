@@ -42,6 +42,7 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
         parser, "the metrics to show; the first is the main one (default: time and the lane's usual metrics)"
     )
     options.add_k(parser)
+    options.add_verbose(parser)
     add(
         "--threshold",
         metavar="SHARE",
@@ -52,7 +53,8 @@ def configure_report(parser: argparse.ArgumentParser) -> None:
 
 def execute_report(args: argparse.Namespace) -> int:
     """Compare the subjects of a stored run. Two runs are compared unpaired, and more make a series."""
-    from oakbench.reporting.formats import FORMATS
+    from oakbench.execution.forked import map_in_processes
+    from oakbench.reporting.formats import FORMATS, render_table
     from oakbench.reporting.report import build_report
     from oakbench.reporting.samples import Samples
     from oakbench.results.reader import HISTORY_PURPOSE, RowsFile
@@ -61,16 +63,20 @@ def execute_report(args: argparse.Namespace) -> int:
     outputs = _outputs(args)
     for path in outputs.values():
         check_output(path, (source for file in files for source in file.sources))
-    sources = [Samples(file) for file in files]
+    sources = [Samples(file, map_in_processes) for file in files]
     if (
         len(sources) > 2
         or args.threshold
         or all(s.settings.get("purpose") == HISTORY_PURPOSE for s in sources)
     ):
         return _report_series(args, sources, outputs)
-    report = build_report(sources, args.baseline, args.metrics, args.subject, args.k)
+    verbose = bool(args.verbose or args.metrics or args.subject or args.k)
+    for_summary = not verbose and outputs.keys() == {"table"}
+    report = build_report(sources, args.baseline, args.metrics, args.subject, args.k, for_summary)
     for format_name, path in outputs.items():
-        write_output(FORMATS[format_name](report), path)
+        write_output(
+            render_table(report, verbose) if format_name == "table" else FORMATS[format_name](report), path
+        )
     if outputs != {"table": None}:
         for warning in report.warnings:
             complain(warning)
@@ -158,12 +164,13 @@ def configure_parity(parser: argparse.ArgumentParser) -> None:
 
 def execute_parity(args: argparse.Namespace) -> int:
     """List every difference between two runs, apart from noisy metrics and fields specific to a run."""
+    from oakbench.execution.forked import map_in_processes
     from oakbench.results.parity import compare
     from oakbench.results.reader import RowsFile
 
     old, new = RowsFile(args.old), RowsFile(args.new)
     try:
-        parity = compare(old, new)
+        parity = compare(old, new, map_in_processes)
     finally:
         for warning in (*old.warnings, *new.warnings):
             complain(warning)

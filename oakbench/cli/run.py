@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oakbench.cli import agent_options, options
-from oakbench.cli.output import Exit, complain, exit_for, inform, show, show_table
+from oakbench.cli.output import Exit, complain, exit_for, inform, short_path, show, show_table, write_output
 from oakbench.documents.units import plural
 from oakbench.errors import InputError
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from oakbench.subjects.building import Builder
     from oakbench.trial_kinds import AnyRun, AnySetup
 
+_MOST_NAMED = 3
+_PAGE = "report.html"
 _KEPT_ON_WORKERS = "on the workers; the manifest has each one's `workdir`"
 
 
@@ -26,6 +28,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
         "lane", help="the set of scenarios to run, such as core; `oakbench list lanes` shows them"
     )
     options.add_scenario_flags(parser)
+    options.add_verbose(parser)
     options.add_scheduler(parser)
     agent_options.add(parser)
 
@@ -33,7 +36,7 @@ def configure_run(parser: argparse.ArgumentParser) -> None:
 def execute_run(args: argparse.Namespace) -> int:
     """Measure version control systems on a lane (a set of scenarios), store the rows and compare them."""
     run = start_or_resume(args, options.settings(args, args.lane) | agent_options.settings(args))
-    return report_run(run) if run else Exit.OK
+    return report_run(run, args.verbose) if run else Exit.OK
 
 
 def start_or_resume(args: argparse.Namespace, settings: dict[str, Any]) -> "AnyRun | None":
@@ -91,10 +94,12 @@ def start_or_resume(args: argparse.Namespace, settings: dict[str, Any]) -> "AnyR
 
 
 def _summary(setup: "AnySetup") -> str:
+    from oakbench.reporting.wording import listing
+
     builds = setup.trials.selection.builds.values()
-    found = ", ".join(f"{b.name} {b.version or ''}".strip() for b in builds if b.program)
-    counts = f"{setup.trials.summary}, {plural(setup.plan.rounds, 'round')} each"
-    return f"{setup.settings.lane} {setup.settings.profile}: {found or 'no subject was found'}; {counts}"
+    found = listing((f"{b.name} {b.version or ''}".strip() for b in builds if b.program), _MOST_NAMED)
+    counts = f"{plural(setup.plan.rounds, 'round')} of {setup.trials.summary}"
+    return f"Running {counts}, with {found}" if found else f"No subject was found for {counts}"
 
 
 def _describe_agent_trials(trials: "SolverTrials", rounds: Iterable["Round"]) -> str:
@@ -168,13 +173,13 @@ def _skipped_trials(trials: "SolverTrials") -> list[tuple[str, str]]:
     return list(dict.fromkeys((trials.base_names[name], reason) for name, reason in reasons if reason))
 
 
-def report_run(run: "AnyRun") -> int:
+def report_run(run: "AnyRun", verbose: bool) -> int:
     from oakbench.results.reader import RowsFile
     from oakbench.rows import ended_in_error
     from oakbench.trial_kinds import solver_trials
 
     solvers = solver_trials(run.setup)
-    code = show_report(run.store.rows_path)
+    code = show_report(run.store.rows_path, verbose)
     if solvers and (errors := sum(map(ended_in_error, RowsFile(run.store.rows_path)))):
         inform(f"{plural(errors, 'trial')} ended in api_error or infra_error; --resume runs only those again")
     if solvers and solvers.agent_setup.live:
@@ -184,15 +189,20 @@ def report_run(run: "AnyRun") -> int:
     return code
 
 
-def show_report(rows: Path) -> int:
-    from oakbench.reporting import markup, text
+def show_report(rows: Path, verbose: bool = False) -> int:
+    """Print a finished run's report, and write its page beside the rows."""
+    from oakbench.execution.forked import map_in_processes
+    from oakbench.reporting.formats import render_table
+    from oakbench.reporting.page import render_html
     from oakbench.reporting.report import build_report
     from oakbench.reporting.samples import Samples
     from oakbench.results.reader import RowsFile
 
-    report = build_report([Samples(RowsFile(rows))])
-    show(markup.as_terminal(text.blocks(report, brief=True)))
-    inform(f"rows: {rows}")
+    report = build_report([Samples(RowsFile(rows), map_in_processes)])
+    show(f"\n{render_table(report, verbose)}\n")
+    write_output(render_html(report), page := rows.with_name(_PAGE))
+    inform(f"rows: {short_path(rows)}")
+    inform(f"page: {short_path(page)}")
     if (code := exit_for(report.statuses)) is Exit.NOT_MEASURED:
         complain("nothing was measured; `oakbench doctor` shows what is missing")
     return code

@@ -22,7 +22,6 @@ _CAUSE_COLUMNS = 200
 
 def configure_show(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.epilog = "examples: oakbench show results; oakbench show results TASK/SOLVER"
     options.add_rows(parser, "run")
     add(
         "trial",

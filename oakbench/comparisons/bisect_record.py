@@ -17,6 +17,8 @@ from oakbench.documents.units import amount, plural
 from oakbench.errors import InputError
 from oakbench.reporting.markup import Block, Commands, Heading, Items, Table, as_markdown, as_terminal
 from oakbench.reporting.statistics import Ratio
+from oakbench.reporting.wording import ratio_words
+from oakbench.results.labels import bundled_labels
 from oakbench.results.reader import new_run_id
 from oakbench.rows.metrics import Metric
 from oakbench.subjects.building import BuildSettings
@@ -126,7 +128,8 @@ class BisectRecord:
 def _work_words(regression: Regression) -> str:
     if regression.lane == COMMAND_LANE:
         return "the command"
-    return f"{regression.operation} in {regression.scenario}"
+    label = bundled_labels().operation(regression.operation)
+    return f'"{label}" ({regression.operation} in {regression.scenario})'
 
 
 def describe_regression(regression: Regression, metrics: Mapping[str, Metric]) -> str:
@@ -136,11 +139,12 @@ def describe_regression(regression: Regression, metrics: Mapping[str, Metric]) -
     before, after = (
         amount(value, metrics[regression.metric].unit) for value in (regression.before, regression.after)
     )
-    figures = ", ".join(map(str, filter(None, [f"{before} to {after}", regression.ratio])))
+    metric = metrics[regression.metric]
+    change = ratio_words(regression.ratio, metric.name, metric.unit) if regression.ratio else None
+    figures = ", ".join(filter(None, [f"{before} to {after}", change]))
     others = f" Also worse: {', '.join(regression.others)}." if regression.others else ""
-    return (
-        f"Over the whole range, {regression.metric} of {_work_words(regression)} went from {figures}.{others}"
-    )
+    what = f"the {bundled_labels().metric(metric.name)} of {_work_words(regression)}"
+    return f"Over the whole range, {what} went from {figures}.{others}"
 
 
 def _step_words(step: Step) -> str:

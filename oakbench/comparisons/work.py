@@ -18,6 +18,7 @@ from oakbench.comparisons.commands import command_run
 from oakbench.devloop.check import Workload
 from oakbench.devloop.gate import workloads_of
 from oakbench.devloop.setup import GateSetup, check_choices, counted_setup, lane_setups
+from oakbench.documents.cache import cache_dir
 from oakbench.environment import Launcher
 from oakbench.errors import InputError, OakbenchError
 from oakbench.execution.counters import CountingTool
@@ -26,7 +27,6 @@ from oakbench.runner.run import Run
 from oakbench.runner.setup import RunSettings, TrialKind
 from oakbench.subjects import find_subject, reads
 from oakbench.subjects.discovery import find_build
-from oakbench.subjects.packages import cache_dir
 from oakbench.subjects.trees import file_names
 
 if TYPE_CHECKING:

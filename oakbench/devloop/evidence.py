@@ -304,14 +304,13 @@ class ControlRounds:
             ]
 
     def _warn_of(self, row: Row) -> None:
-        role = "control" if row["subject"] == self._control else "guardrail"
+        is_control = row["subject"] == self._control
+        who = f"{self._baseline}, measured again," if is_control else f"the guardrail {row['subject']}"
         if row["status"] in FAILURE_STATUSES:
             where = f"{row['scenario']} {row['operation']}"
-            self.warnings[f"the {role} {row['subject']} is {row['status']} in {where}: {row['detail']}"] = (
-                None
-            )
-        elif row["subject_version"] is None and row["subject"] != self._control:
-            self.warnings[f"the {role} {row['subject']} was skipped: {row['skip_reason']}"] = None
+            self.warnings[f"{who} is {row['status']} in {where}: {row['detail']}"] = None
+        elif row["subject_version"] is None and not is_control:
+            self.warnings[f"{who} was skipped: {row['skip_reason']}"] = None
 
     @property
     def noise(self) -> NoiseFloor | None:

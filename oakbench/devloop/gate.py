@@ -31,7 +31,6 @@ from oakbench.devloop.setup import (
     selected_scenarios,
 )
 from oakbench.devloop.verdict import (
-    FORMATS,
     OUTPUT_METRICS,
     BuildIdentity,
     OutputChange,
@@ -39,11 +38,13 @@ from oakbench.devloop.verdict import (
     read_output_change,
     store_output_changes,
 )
+from oakbench.devloop.verdict_text import render
 from oakbench.environment import is_script
 from oakbench.errors import RunStoppedError
 from oakbench.execution.counters import COUNTED_METRICS, find_counters
 from oakbench.reporting.report import describe_projects
 from oakbench.results import reader
+from oakbench.results.labels import Labels
 from oakbench.results.reader import RowsFile
 from oakbench.rows import Row
 from oakbench.rows.metrics import TIME
@@ -269,6 +270,10 @@ class Gate:
                 *self._unmeasured(checks),
             ],
             rows=self._rows,
+            labels={
+                lane: Labels.of_run(reader.read_manifest(run.store.run_dir), lane, ())
+                for lane, run in self._runs.items()
+            },
         )
         verdict = with_next_steps(verdict, self._runs, max(more_s, limits.budget_s) if needs_time else None)
         if explains:
@@ -341,7 +346,7 @@ class Gate:
             judged.add("history_snapshots")  # only a scenario with an `exec` has it
             for name in contract.gated_metrics:
                 if name not in judged and name not in COUNTED_METRICS and not self._settings.gated_operations:
-                    yield f"{name} is null throughout the {contract.lane} lane, and was not gated"
+                    yield f"{name} was not gated, because nothing in the {contract.lane} lane measured it"
 
     @property
     def round_seconds(self) -> Mapping[Workload, Sequence[float]]:
@@ -358,7 +363,7 @@ class Gate:
 def _store(verdict: Verdict, run: Run[VcsTrials]) -> None:
     try:
         for form, name in _STORED.items():
-            (run.store.run_dir / name).write_text(FORMATS[form](verdict) + "\n", encoding="utf-8")
+            (run.store.run_dir / name).write_text(render(verdict, form) + "\n", encoding="utf-8")
     except OSError as error:
         raise RunStoppedError(f"{run.store.run_dir}: {error.strerror}") from error
     run.finish()

@@ -1,6 +1,7 @@
 """Compares each column of a table with its baseline, in one metric. See docs/statistics.md."""
 
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +10,7 @@ from statistics import median
 from oakbench.reporting import sequential, statistics
 from oakbench.reporting.layout import Layout
 from oakbench.reporting.statistics import NoiseFloor, Ratio, log_ratio, margin_floor
-from oakbench.rows.metrics import Metric
+from oakbench.rows.metrics import PEAK_MEMORY, Metric
 
 FALSE_DISCOVERY_RATE = 0.05
 EQUIVALENT_WITHIN = 0.05
@@ -52,10 +53,6 @@ class Measure:
     rounds_needed: int | None = None
     understated: bool = False
     """True if a median is below the metric's margin and counted as the margin, which shrinks the ratio."""
-
-    def words(self, metric: Metric) -> str:
-        words = self.conclusion.words(metric) if self.conclusion else ""
-        return f"{words}, or more so" if self.understated else words
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,7 +109,11 @@ def compare_so_far(before: Values, after: Values, metric: Metric, comparisons: i
 
 
 def values_by_operation(layout: Layout, metric: Metric) -> Iterator[tuple[str, dict[str, Values]]]:
-    """Yield each operation's values by column. Times also get a total, as work can move between commands."""
+    """Yield each operation's values by column.
+
+    Times also get a total, since work can move between commands. Peak memory gets the highest of each round.
+    """
+    join = max if metric.name == PEAK_MEMORY else operator.add if metric.unit == "ms" else None
     operations = dict.fromkeys(name for cells in layout.columns.values() for name in cells)
     totals: dict[str, dict[int, float]] = {}
     for operation in operations:
@@ -121,11 +122,13 @@ def values_by_operation(layout: Layout, metric: Metric) -> Iterator[tuple[str, d
             values = cells[operation].values(metric) if operation in cells else {}
             if values:
                 line[label] = values
-            if metric.unit == "ms":
-                so_far = totals.get(label)
-                totals[label] = (
-                    values if so_far is None else {n: so_far[n] + v for n, v in values.items() if n in so_far}
-                )
+            if join and label not in totals:
+                totals[label] = values
+            elif join:
+                so_far = totals[label]
+                shared = list(filter(so_far.__contains__, values))
+                joined = map(join, map(so_far.__getitem__, shared), map(values.__getitem__, shared))
+                totals[label] = dict(zip(shared, joined, strict=True))
         if line:
             yield operation, line
     if len(operations) > 1 and any(totals.values()) and not layout.totals:
@@ -198,7 +201,14 @@ def _shift(
 
 def log_ratios(before: Values, after: Values, metric: Metric) -> list[float]:
     """Return the log ratio in each round that both columns have."""
-    return [log_ratio(before[n], value, metric.margin) for n, value in after.items() if n in before]
+    shared = list(filter(before.__contains__, after))
+    least = margin_floor(metric.margin)
+    old, new = (_at_least(least, list(map(side.__getitem__, shared))) for side in (before, after))
+    return list(map(math.log, map(operator.truediv, new, old)))
+
+
+def _at_least(least: float, values: list[float]) -> list[float]:
+    return values if min(values, default=least) >= least else [max(value, least) for value in values]
 
 
 def paired_shift(before: Values, after: Values, metric: Metric, stops_early: bool) -> AnyShift | None:

@@ -1,35 +1,19 @@
 """Renders a report in each format. The text comes in pieces, so a large report needs little memory."""
 
 import json
-import math
-import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
 
-from oakbench import __version__
-from oakbench.documents.units import amount, format_ratio, plural, printable
-from oakbench.reporting import text
-from oakbench.reporting.comparison import TOTAL, Conclusion, MetricTable, values_by_operation
+from oakbench.reporting import summary, text
+from oakbench.reporting.comparison import TOTAL, Conclusion
 from oakbench.reporting.markup import as_markdown, as_terminal
-from oakbench.reporting.report import RECALL, LocatedComparison, Report, Section
+from oakbench.reporting.page import render_html
+from oakbench.reporting.report import RECALL, LocatedComparison, Report
 from oakbench.reporting.success import SubjectSuccess, Success
-from oakbench.reporting.trial_pages import TrialPages
-
-if TYPE_CHECKING:
-    import jinja2
 
 REPORT_VERSION = 1
-_MAX_LISTED = 200
-_MAX_DRAWN_SECTIONS = 200
-_TONES = {
-    Conclusion.BETTER: "win",
-    Conclusion.WORSE: "loss",
-    Conclusion.EQUIVALENT: "level",
-    Conclusion.SAME: "level",
-}
-_AXIS_LIMITS = (1.25, 1.5, 2, 4, 9, 16, 25, 100, 400, 2_500, 10_000)
 
 
 def _comparison_json(result: LocatedComparison) -> dict[str, Any]:
@@ -59,7 +43,7 @@ def _comparison_json(result: LocatedComparison) -> dict[str, Any]:
         "understated": measure.understated,
         "varies": measure.varies,
         "compatibility_note": cell.note if cell else None,
-        **({RECALL: section.recall(operation, subject)} if metric.unit == "tokens" else {}),
+        **({RECALL: section.median(RECALL, operation, subject)} if metric.unit == "tokens" else {}),
     }
 
 
@@ -81,11 +65,23 @@ def _success_json(success: Success, result: SubjectSuccess) -> dict[str, Any]:
     }
 
 
+def _tallies(report: Report) -> Iterator[str]:
+    """Say how often each conclusion was reached. Wins and losses are always given, even if they are 0."""
+    for (subject, baseline), results in report.comparisons_by_pair().items():
+        counts = Counter(result.measure.conclusion for result in results)
+        tally = ", ".join(
+            f"{conclusion.words(results[0].metric)} in {counts[conclusion]:,}"
+            for conclusion in Conclusion
+            if counts[conclusion] or conclusion in (Conclusion.BETTER, Conclusion.WORSE)
+        )
+        yield f"{subject} against {baseline}: {tally}"
+
+
 def render_json(report: Report) -> Iterator[str]:
     head = {
         "schema_version": REPORT_VERSION,
         "run_ids": [run_id for source in report.sources for run_id in source.run_ids],
-        "summary": list(text.summary(report)),
+        "summary": list(_tallies(report)),
         "warnings": report.warnings,
         "rows": report.statuses,
         "warmup_rows": sum(source.warmups for source in report.sources),
@@ -115,108 +111,12 @@ def render_json(report: Report) -> Iterator[str]:
     yield "\n  ]\n}\n"
 
 
-def template(name: str) -> "jinja2.Template":
-    import jinja2
-
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=_printable_value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"amount": amount, "plural": plural, "tone": _tone, "shell": shlex.join}
-    environment.globals |= {
-        "text": text,
-        "axis_of": _Axis.of,
-        "by_tone": _by_tone,
-        "raw_samples": _raw_samples,
-        "flatten": _flatten,
-    }
-    environment.filters["ratio"] = format_ratio
-    return environment.get_template(name)
-
-
-def render_html(report: Report) -> Iterator[str]:
-    """Render the report as one HTML file that needs no network and no script."""
-    return template("report.html").generate(
-        report=report,
-        pages=TrialPages.of(report.sources),
-        Conclusion=Conclusion,
-        version=__version__,
-        listed=_MAX_LISTED,
-        drawn=_MAX_DRAWN_SECTIONS,
-    )
-
-
-@dataclass(frozen=True, slots=True)
-class _Axis:
-    """A plot's axis of ratios. It is logarithmic and symmetric, so a loss looks as large as an equal win."""
-
-    limit: float
-
-    @classmethod
-    def of(cls, table: MetricTable) -> "_Axis":
-        ratios = [m.ratio for line in table.lines.values() for m in line.values() if m.ratio]
-        values = [value for r in ratios for value in (r.estimate, r.low, r.high) if value]
-        needed = max((max(value, 1 / value) for value in values), default=1)
-        return cls(next((limit for limit in _AXIS_LIMITS if limit >= needed), _AXIS_LIMITS[-1]))
-
-    def at(self, ratio: float) -> float:
-        """Return the position of a ratio, in per cent of the plot's width."""
-        share = math.log(ratio) / math.log(self.limit) if ratio > 0 else -1
-        return round(50 + 48 * max(-1, min(share, 1)), 2)
-
-    @property
-    def ticks(self) -> list[tuple[float, str]]:
-        ratios = [self.limit**power for power in (-1, -0.5, 0, 0.5, 1)]
-        return [(self.at(ratio), f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.3g}x") for ratio in ratios]
-
-
-def _tone(conclusion: Conclusion | None) -> str:
-    """Return the CSS class for a conclusion."""
-    return _TONES.get(conclusion, "open") if conclusion else "base"
-
-
-def _by_tone(results: Sequence[LocatedComparison]) -> dict[str, list[LocatedComparison]]:
-    """Group the comparisons by CSS class, with the largest differences first."""
-    ranked = sorted(results, key=lambda r: -r.measure.ratio.size if r.measure.ratio else -math.inf)
-    return {
-        tone: [r for r in ranked if _tone(r.measure.conclusion) == tone]
-        for tone in ("win", "loss", "level", "open")
-    }
-
-
-def _raw_samples(section: Section, table: MetricTable) -> Iterator[tuple[str, str, list[float], list[float]]]:
-    """Yield each operation's values in the order of rounds, with their positions from 0 to the largest."""
-    for operation, line in values_by_operation(section.layout, table.metric):
-        on_main_machine = {
-            label: section.layout.on_main_machine(values, table.metric) for label, values in line.items()
-        }
-        shown = {
-            label: list(values.values())[:_MAX_LISTED] for label, values in on_main_machine.items() if values
-        }
-        top = max(map(max, shown.values()), default=1) or 1
-        for label, values in shown.items():
-            yield operation, label, values, [round(2 + 96 * value / top, 1) for value in values]
-
-
-def _flatten(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in data.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield prefix + key, ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def _printable_value(value: Any) -> Any:
-    """Make a string printable, since HTML escaping leaves control characters and direction marks in it."""
-    return printable(value) if type(value) is str else value
+def render_table(report: Report, verbose: bool) -> str:
+    """Render the summary for a terminal, or with `verbose`, every table."""
+    return as_terminal(text.blocks(report) if verbose else summary.blocks(report))
 
 
 FORMATS: Mapping[str, Callable[[Report], Iterable[str]]] = {
-    "table": lambda report: (as_terminal(text.blocks(report)), "\n"),
     "markdown": lambda report: (as_markdown(text.blocks(report)), "\n"),
     "json": render_json,
     "html": render_html,

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any, NamedTuple
 
+from oakbench.command_semantics import DEFAULT_TRACK
 from oakbench.documents.units import plural
 from oakbench.errors import InputError, pick, unknown
 from oakbench.reporting import layout as layouts
@@ -21,24 +22,25 @@ from oakbench.reporting.layout import Layout
 from oakbench.reporting.samples import Problem, Remarks, Samples
 from oakbench.reporting.statistics import Ratio
 from oakbench.reporting.success import Success, is_named, successes
+from oakbench.results.labels import Labels
 from oakbench.rows.contracts import COMMON_KEYS, Contract
-from oakbench.rows.metrics import TIME, Metric
+from oakbench.rows.metrics import PEAK_MEMORY, TIME, Metric
 
 RECALL = "information_recall"
 
 _ALWAYS_SHOWN = (
     TIME,
+    PEAK_MEMORY,
     "tool_calls",
     "command_tokens",
     "output_tokens",
     RECALL,
     "background_cpu_ms",
-    "peak_rss_bytes",
 )
 _MOST_WARNINGS = 50
 _UNPAIRED = (
-    "unpaired: the two runs were not interleaved, so anything that changed on the machine between them "
-    "reads as a difference; `oakbench devloop` compares two builds in pairs"
+    "the two runs did not take turns, so anything that changed on the machine between them reads as a "
+    "difference; `oakbench devloop` compares two builds in turns"
 )
 
 
@@ -47,14 +49,31 @@ class Section:
     """One layout, with its table for each metric."""
 
     layout: Layout
+    labels: Labels
+    title: str
+    """The layout's title in plain words."""
     tables: dict[str, MetricTable] = field(default_factory=dict)
     winners: Mapping[str, str] = field(default_factory=dict)
     """If the baseline is the best of a kind: which subject that is, by operation."""
 
-    def recall(self, operation: str, label: str) -> float | None:
-        """Return the median recall. It is shown beside tokens, as an output gets cheaper by saying less."""
-        cell, metric = self.layout.columns[label].get(operation), self.layout.contract.metrics.get(RECALL)
+    def median(self, name: str, operation: str, label: str) -> float | None:
+        """Return the median of any metric, whether or not the report compares it."""
+        cell, metric = (
+            self.layout.columns.get(label, {}).get(operation),
+            self.layout.contract.metrics.get(name),
+        )
         return median(values.values()) if cell and metric and (values := cell.values(metric)) else None
+
+    def is_total(self, operation: str) -> bool:
+        return operation == TOTAL or operation in self.layout.totals
+
+    def operation_label(self, operation: str) -> str:
+        if operation == TOTAL:
+            return "all operations together"
+        return self.labels.operation(operation, self.layout.conditions.scenario)
+
+    def subject_label(self, subject: str) -> str:
+        return f"{self.baseline}, measured again" if subject == self.layout.control else subject
 
     @property
     def baseline(self) -> str:
@@ -81,6 +100,14 @@ class LocatedComparison(NamedTuple):
     metric: Metric
     measure: Measure
     base: Measure | None
+
+
+class Disclosure(NamedTuple):
+    """What must be read with the times of a subject or an agent."""
+
+    kind: str | None
+    policy: dict[str, str]
+    texts: list[str]
 
 
 class Loss(NamedTuple):
@@ -111,6 +138,10 @@ class Report:
     def subjects(self) -> list[str]:
         labels = [label for section in self.sections for label in section.layout.columns]
         return list(dict.fromkeys([*labels, *(s.subject for each in self.successes for s in each.subjects)]))
+
+    @property
+    def labels(self) -> Labels:
+        return next(iter(self.sources[-1].labels.values()))
 
     @property
     def problems(self) -> list[Problem]:
@@ -159,37 +190,53 @@ class Report:
         """Return each subject's compatibility notes."""
         found: dict[str, dict[str, None]] = {}
         for source in self.sources:
-            for _, label, operation, cell in source.cells():
+            for group, label, operation, cell in source.cells():
+                words = source.labels[group.conditions.lane].operation(operation, group.conditions.scenario)
                 notes = [] if cell.remarks.is_total else [cell.note, *_remarks(cell.remarks)]
-                found.setdefault(label, {}).update({f"{operation}: {note}": None for note in notes if note})
+                found.setdefault(label, {}).update({f'In "{words}": {note}': None for note in notes if note})
                 if cell.remarks.transport:
-                    found[label][f"reaches its server by {cell.remarks.transport}"] = None
+                    found[label][f"It reaches its server by {cell.remarks.transport}"] = None
         return {label: list(notes) for label, notes in found.items() if notes}
 
-    def disclosures(self) -> dict[str, list[str]]:
-        """Return the disclosures that must be read with the times of each subject and agent that ran."""
-        ran = {arm.subject for s in self.sources for g in s.groups.values() for arm in g.labelled().values()}
+    def disclosures(self) -> dict[str, Disclosure]:
+        """Return the disclosures of each subject whose commands were timed, and of each agent that ran."""
+        ran = {
+            label
+            for section in self.sections
+            for label in section.layout.columns
+            if label != section.layout.control
+        }
+        ran |= {each.subject for success in self.successes for each in success.subjects}
+        if len(self.sources) > 1:
+            ran = {
+                arm.subject for s in self.sources for g in s.groups.values() for arm in g.labelled().values()
+            }
         found = {}
         for manifest in self.manifests():
-            is_chat = "chat" in manifest and not manifest.get("agents")
             for name, entry in _entries(manifest, "subjects"):
-                if name in ran and not is_chat and isinstance(entry.get("disclosures"), list):
+                if name in ran and isinstance(entry.get("disclosures"), list):
                     policy = entry["policy"] if isinstance(entry.get("policy"), dict) else {}
-                    found[name] = [f"{key.capitalize()}: {text}" for key, text in policy.items()]
-                    found[name] += map(str, entry["disclosures"])
+                    texts = (
+                        {key: str(text) for key, text in policy.items()},
+                        list(map(str, entry["disclosures"])),
+                    )
+                    found[name] = Disclosure(str(entry.get("kind")), *texts)
             for name, entry in _entries(manifest, "agents"):
                 if entry.get("path") and isinstance(entry.get("disclosures"), list):
-                    found[f"the agent {name}"] = list(map(str, entry["disclosures"]))
+                    found[f"the agent {name}"] = Disclosure(None, {}, list(map(str, entry["disclosures"])))
         return found
 
     def projects(self) -> Iterator[str]:
-        """Yield lines that say what --repo measured, and what it left out."""
-        for manifest in self.manifests():
-            yield from describe_projects(manifest)
+        """Return lines that say what --repo measured, and what it left out."""
+        return iter(dict.fromkeys(line for each in self.manifests() for line in describe_projects(each)))
 
     def manifests(self) -> list[dict[str, Any]]:
         found = (source.file.manifest() for source in self.sources)
-        return [{key: value for key, value in each.items() if key != "contract"} for each in found if each]
+        return [
+            {key: value for key, value in each.items() if key not in ("contract", "labels")}
+            for each in found
+            if each
+        ]
 
 
 def build_report(
@@ -198,20 +245,24 @@ def build_report(
     metrics: Sequence[str] | None = None,
     subject: str | None = None,
     ks: Sequence[int] | None = None,
+    for_summary: bool = False,
 ) -> Report:
-    """Build the report of one run, or the comparison of an old run with a new one."""
+    """Build the report of one run, or the comparison of an old run with a new one.
+
+    With `for_summary`, only the metrics that a summary shows are compared, which is quicker.
+    """
     warnings = [warning for source in sources for warning in _warnings(source)]
     first_solver = baseline  # --baseline may name a solver instead of a subject
     if len(sources) == 1:  # an agent's scenarios get a table each only for the metrics that are asked for
         if any(is_named(column, baseline) for each in sources[0].cohorts.values() for column in each):
             baseline = None
         within = layouts.within_run(sources[0], baseline, warnings, bool(metrics) or not sources[0].cohorts)
-        sections = [Section(layout) for layout in within]
+        sections = _sections(list(within), sources[0])
     elif baseline is not None:
         raise InputError("with two runs, the old one is the baseline; drop --baseline")
     else:
         warnings.append(_UNPAIRED)
-        sections = [Section(layout) for layout in layouts.across_runs(sources[0], sources[1], warnings)]
+        sections = _sections(list(layouts.across_runs(sources[0], sources[1], warnings)), sources[1])
     contracts = {key.lane: group.contract for source in sources for key, group in source.groups.items()}
     known = {name: metric for contract in contracts.values() for name, metric in contract.metrics.items()}
     names = metrics or [name for contract in contracts.values() for name in _default_metrics(contract)]
@@ -220,6 +271,11 @@ def build_report(
         for name in names
         if not metrics and known[name].leads and _is_in_every_section(sections, known[name])
     ]
+    if not metrics:
+        own = [
+            name for labels in sources[-1].labels.values() for name in labels.summary_metrics if name in known
+        ]
+        names = [*names[:2], *own] if for_summary else [*names, *own]
     confidence = {}
     for name in dict.fromkeys([*leaders, *names]):
         pick("metric", name, known)
@@ -234,7 +290,7 @@ def build_report(
     measured = [known[name] for name in confidence]
     warnings, best = (
         list(dict.fromkeys(warnings)),
-        _best_of_kind_sections(shown, measured[0]) if measured else [],
+        _best_of_kind_sections(shown, measured[0]) if measured and not for_summary else [],
     )
     solved = [
         each
@@ -274,18 +330,35 @@ def _is_in_every_section(sections: Sequence[Section], metric: Metric) -> bool:
     return all(next(values_by_operation(section.layout, metric), None) for section in sections)
 
 
+def _sections(found: Sequence[Layout], source: Samples) -> list[Section]:
+    """Give each layout its title in plain words. It names the track unless all have the usual one."""
+    names_track = any(
+        each.conditions.track != DEFAULT_TRACK and not each.contract.of_commands for each in found
+    )
+    sections = []
+    for layout in found:
+        conditions, labels = layout.conditions, source.labels[layout.conditions.lane]
+        rest = layout.title.removeprefix(f"{conditions.scenario} · {conditions.track}").replace(" · ", ", ")
+        track = f", {labels.track(conditions.track)}" if names_track else ""
+        sections.append(Section(layout, labels, labels.scenario(conditions.scenario) + track + rest))
+    return sections
+
+
 def _best_of_kind_sections(sections: Sequence[Section], metric: Metric) -> list[Section]:
-    found = [best for section in sections if (best := layouts.best_of_kind(section.layout, metric))]
-    tables, _ = compare([layout for layout, _ in found], metric.name)
-    pairs = zip(found, tables, strict=True)
-    return [Section(layout, {metric.name: table}, winners) for (layout, winners), table in pairs if table]
+    found = [(each, best) for each in sections if (best := layouts.best_of_kind(each.layout, metric))]
+    tables, _ = compare([layout for _, (layout, _) in found], metric.name)
+    return [
+        replace(section, layout=layout, tables={metric.name: table}, winners=winners)
+        for (section, (layout, winners)), table in zip(found, tables, strict=True)
+        if table
+    ]
 
 
 def _remarks(remarks: Remarks) -> Iterator[str]:
     if remarks.truncated:
-        yield "it printed more than an agent is shown: its tokens are of that part, its recall of the whole"
+        yield "It printed more than an agent is shown. Tokens are counted in that part, and facts in all."
     if remarks.pipe_faults:
-        yield f"it fails the pipe check {', '.join(remarks.pipe_faults)}"
+        yield f"When piped, it fails the check {', '.join(remarks.pipe_faults)}."
 
 
 def lane_specific_metrics(contract: Contract) -> list[str]:
@@ -294,7 +367,7 @@ def lane_specific_metrics(contract: Contract) -> list[str]:
 
 
 def _default_metrics(contract: Contract) -> list[str]:
-    names = (_ALWAYS_SHOWN[0], *contract.gated_metrics, *_ALWAYS_SHOWN, *lane_specific_metrics(contract))
+    names = (TIME, PEAK_MEMORY, *contract.gated_metrics, *_ALWAYS_SHOWN, *lane_specific_metrics(contract))
     return [name for name in names if name in contract.metrics]
 
 
@@ -312,12 +385,12 @@ def _warnings(source: Samples) -> Iterator[str]:
     if source.unchecked:
         yield source.unchecked_warning
     for subject in sorted(source.background_killed):
-        yield f"{subject} left work running past the wait, so its background_cpu_ms is a floor"
+        yield f"{subject} left work running past the wait, so it used more CPU time than is shown"
 
 
 def describe_projects(manifest: Mapping[str, Any]) -> Iterator[str]:
     """Say which files a run with --repo measured, and which it left out."""
-    for name, facts in _entries(manifest, "fixtures"):
+    for _, facts in _entries(manifest, "fixtures"):
         if isinstance(facts.get("excluded"), dict):
             files, repo, revision = map(facts.get, ("files", "repo", "revision"))
             history = (
@@ -325,10 +398,10 @@ def describe_projects(manifest: Mapping[str, Any]) -> Iterator[str]:
                 if "commits" in facts
                 else "without its history"
             )
-            yield f"{name} is {files} files of {repo} at {revision}, {history}"
+            yield f"The work is on {files} files of {repo} at {str(revision)[:12]}, {history}"
             if from_lfs := facts.get("lfs_files"):
-                yield f"{name} has {from_lfs} from Git LFS, as ordinary files with their real bytes"
+                yield f"It has {from_lfs} from Git LFS, as ordinary files with their real bytes"
             for reason, paths in facts["excluded"].items():
                 listed = list(map(str, paths)) if isinstance(paths, list) else []
                 first = ", ".join([*listed[:3], "..."] if len(listed) > 3 else listed)
-                yield f"{name} leaves out {first}: {reason}"
+                yield f"It leaves out {first}: {reason}"

@@ -2,19 +2,22 @@
 
 import copy
 import math
+import operator
 from array import array
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from oakbench.documents.units import plural
 from oakbench.errors import InputError
 from oakbench.reporting import trials
 from oakbench.results import artifacts
-from oakbench.results.reader import ROWS, RowsFile
+from oakbench.results.labels import Labels
+from oakbench.results.reader import ROWS, ParallelMap, RowsFile
 from oakbench.rows import AGENT_KEY_FIELDS, SCRIPTED, UNSOLVED, Row, RowChecker, counts_in_statistics
 from oakbench.rows.contracts import Contract
 from oakbench.rows.metrics import TOKEN_FIELDS, Metric
@@ -91,11 +94,11 @@ class Cell:
     """The values of one operation of one arm. Its commands and remarks come from its first row."""
 
     __slots__ = (
-        "_metrics",
         "_rounds",
         "_values",
         "commands",
         "left_out",
+        "metrics",
         "note",
         "remarks",
         "returncode",
@@ -103,7 +106,7 @@ class Cell:
     )
 
     def __init__(self, metrics: list[str]) -> None:
-        self._metrics = metrics
+        self.metrics = metrics
         self._rounds = array("q")
         self._values = array("d")
         self.rows = 0
@@ -125,11 +128,32 @@ class Cell:
         self.rows += 1
 
     def joined(self, other: "Cell") -> "Cell":
-        """Return a copy that also has the rounds of `other`, which ran on another machine."""
+        """Return a copy that also has the rounds of `other`, from another machine or part of the file."""
         both = copy.copy(self if self.rows else other)
-        both._rounds, both._values = self._rounds + other._rounds, self._values + other._values
+        both._rounds = self._rounds + other._rounds
+        both._values = self._values_of(both.metrics) + other._values_of(both.metrics)
         both.rows, both.left_out = self.rows + other.rows, self.left_out + other.left_out
         return both
+
+    def _values_of(self, metrics: list[str]) -> "array[float]":
+        """Return the values in the layout of another cell, whose rows may hold other metrics."""
+        if metrics == self.metrics:
+            return self._values
+        values = array("d", [math.nan]) * (len(metrics) * self.rows)
+        for index, name in enumerate(metrics):
+            if name in self.metrics:
+                values[index :: len(metrics)] = self._column(name)
+        return values
+
+    def _column(self, name: str) -> "array[float]":
+        return self._values[self.metrics.index(name) :: len(self.metrics)]
+
+    def renumber_runs(self, numbers: list[int]) -> None:
+        """Move the rounds of run n to run `numbers[n]`."""
+        if numbers != list(range(len(numbers))):
+            places = (divmod(each + _ROUNDS_PER_RUN // 2, _ROUNDS_PER_RUN) for each in self._rounds)
+            shifted = (numbers[run] * _ROUNDS_PER_RUN + rest - _ROUNDS_PER_RUN // 2 for run, rest in places)
+            self._rounds = array("q", shifted)
 
     def numbers(self, row: Row) -> list[float]:
         """Return the row's metrics, with NaN for null. Raise TypeError or ValueError for an invalid value."""
@@ -137,30 +161,31 @@ class Cell:
             math.nan
             if value is None
             else value
-            if 0 < value < _MAX_VALUE and value is not True
-            else _require_zero(value)
-            for value in map(row.get, self._metrics)
+            if 0 <= value < _MAX_VALUE and value is not True and value is not False
+            else _refuse()
+            for value in map(row.get, self.metrics)
         ]
 
     def values(self, metric: Metric) -> dict[int, float]:
         """Return the metric's values by round, without the nulls."""
         parts = metric.sum_of or (metric.name,)
-        if not all(part in self._metrics for part in parts):
+        if not all(part in self.metrics for part in parts):
             return {}
-        columns = [self._values[self._metrics.index(part) :: len(self._metrics)] for part in parts]
-        column = map(sum, zip(*columns, strict=True)) if metric.sum_of else columns[0]
-        return {number: value for number, value in zip(self._rounds, column, strict=True) if value == value}
+        column, *others = map(self._column, parts)
+        for other in others:
+            column = array("d", map(operator.add, column, other))
+        by_round = zip(self._rounds, column, strict=True)
+        return dict(
+            compress(by_round, map(operator.eq, column, column)) if math.isnan(sum(column)) else by_round
+        )
 
     @property
     def rounds(self) -> set[int]:
         return set(self._rounds)
 
 
-def _require_zero(value: float) -> float:
-    """Return 0.0 for a real zero, and raise ValueError for anything else, including False."""
-    if value != 0 or value is False:
-        raise ValueError
-    return 0.0
+def _refuse() -> NoReturn:
+    raise ValueError
 
 
 @dataclass(slots=True)
@@ -199,12 +224,17 @@ class Problem:
     rows: int = 0
     command: str | None = None
     """What prints the first one, if it is a solver's trial."""
+    scenario: str | None = None
+    operation: str | None = None
+    solver: str | None = None
+    """The solver or the agent, if the row is of one."""
 
 
 class Samples:
     """The rows of one file, grouped by their conditions."""
 
-    def __init__(self, file: RowsFile) -> None:
+    def __init__(self, file: RowsFile, parallel_map: ParallelMap | None = None) -> None:
+        """With `parallel_map`, a large file is read in several processes."""
         self.file = file
         self.groups: dict[Conditions, Group] = {}
         self.statuses: Counter[str] = Counter()
@@ -219,7 +249,8 @@ class Samples:
         self._problems: dict[tuple[Any, ...], Problem] = {}
         self._contracts: dict[str, tuple[Contract, list[str]]] = {}
         self._run_numbers: dict[str | None, int] = {}
-        self._read()
+        if not (parallel_map and file.is_large and self._read_in_parts(parallel_map)):
+            self._read()
         if not self.groups:
             raise InputError(" ".join([f"{file.path}: holds no rows.", *file.warnings]))
 
@@ -228,6 +259,14 @@ class Samples:
         """The settings in the run's manifest, if it has any."""
         settings = (self.file.manifest() or {}).get("settings")
         return settings if isinstance(settings, dict) else {}
+
+    @cached_property
+    def labels(self) -> dict[str, Labels]:
+        """The labels of each lane that the rows belong to."""
+        manifest, scenarios = self.file.manifest(), dict[str, list[str]]()
+        for conditions in self.groups:
+            scenarios.setdefault(conditions.lane, []).append(conditions.scenario)
+        return {lane: Labels.of_run(manifest, lane, names) for lane, names in scenarios.items()}
 
     @cached_property
     def location(self) -> Path:
@@ -279,18 +318,63 @@ class Samples:
             for label, arm in group.labelled().items():
                 yield from ((group, label, operation, cell) for operation, cell in group.arms[arm].items())
 
+    def _read_in_parts(self, parallel_map: ParallelMap) -> bool:
+        """Return False, with nothing read, if the file has to be read in one pass.
+
+        That is so for solvers' trials, and for a damaged file, since only one pass knows its line numbers.
+        """
+        if "outcome" in next(iter(self.file), {}):
+            return False
+        try:
+            parts: list[Samples] = parallel_map(Samples, self.file.parts())
+        except InputError:
+            return False
+        held = {(*place, tuple(cell.metrics)) for part in parts for place, cell in part._placed_cells()}
+        differ_in_metrics = len({each[:-1] for each in held}) < len(held)
+        if differ_in_metrics or any(part.cohorts or part.file.warnings for part in parts):
+            return False
+        for part in parts:
+            self._absorb(part)
+        return True
+
+    def _placed_cells(self) -> Iterator[tuple[tuple[Conditions, Arm, str], Cell]]:
+        for conditions, group in self.groups.items():
+            for arm, cells in group.arms.items():
+                yield from (((conditions, arm, operation), cell) for operation, cell in cells.items())
+
+    def _absorb(self, later: "Samples") -> None:
+        """Add the rows that follow these in the same file."""
+        numbers = [self._run_numbers.setdefault(run, len(self._run_numbers)) for run in later._run_numbers]
+        for conditions, theirs in later.groups.items():
+            group = self.groups.setdefault(conditions, Group(conditions, theirs.contract))
+            group.runs |= theirs.runs
+            for arm, cells in theirs.arms.items():
+                own = group.arms.setdefault(arm, {})
+                for name, cell in cells.items():
+                    cell.renumber_runs(numbers)
+                    own[name] = own[name].joined(cell) if name in own else cell
+        for key, problem in later._problems.items():
+            self._problems.setdefault(key, replace(problem, rows=0)).rows += problem.rows
+        self.statuses.update(later.statuses)
+        self.warmups += later.warmups
+        self.cheap_oracle_rows += later.cheap_oracle_rows
+        self.background_killed |= later.background_killed
+        self.unchecked |= later.unchecked
+
     def _read(self) -> None:
         known: dict[tuple[Any, ...], tuple[Cell, int]] = {}
         counted = 0
         for number, _, row in self.file.lines():
             try:
-                key = tuple(map(row.get, _KEYS))
+                key = (*map(row.get, _KEYS),)
                 if (found := known.get(key)) is None:
                     if len(known) > _MAX_CACHED_KEYS:
                         known.clear()
                     found = known[key] = self._find_cell(row)
                 if counts_in_statistics(row):
                     if row.get("oracle_passed") is False or row.get("returncode"):
+                        raise ValueError
+                    if not -_ROUNDS_PER_RUN // 2 <= row["round"] < _ROUNDS_PER_RUN // 2:
                         raise ValueError
                     found[0].add(found[1] + row["round"], row)
                     counted += 1
@@ -344,11 +428,13 @@ class Samples:
         )
         key = subject, status, where or reason
         if key not in self._problems:
+            solver = row.get("solver") or row.get("agent")
+            place = row["scenario"], row["operation"], solver and str(solver)
             can_be_shown = artifacts.is_trial(row) and (not skipped or "artifacts" in row)
             command = (
                 artifacts.show_command(self.location, artifacts.trial_name(row)) if can_be_shown else None
             )
-            self._problems[key] = Problem(subject, status, reason, where, command=command)
+            self._problems[key] = Problem(subject, status, reason, where, 0, command, *place)
         self._problems[key].rows += 1
 
     def _describe_damage(self, row: Row) -> str:

@@ -20,6 +20,7 @@ from oakbench.reporting.samples import Conditions, Problem, Samples
 from oakbench.reporting.sequential import SequentialShift
 from oakbench.reporting.series_runs import Column, RunColumns, SeriesBuild, gather_columns, ordered
 from oakbench.reporting.statistics import Ratio
+from oakbench.results.labels import Labels
 from oakbench.results.reader import HISTORY_PURPOSE
 from oakbench.rows.metrics import TIME, Metric
 
@@ -72,6 +73,16 @@ class History:
     series: Sequence[Series]
     threshold: float
     warnings: list[str]
+
+    @property
+    def labels(self) -> Labels:
+        found = (labels for source in self.sources for labels in source.labels.values())
+        return next(found, Labels())
+
+    def labels_of(self, conditions: Conditions) -> Labels:
+        """Return the labels of a run that measured this scenario."""
+        found = (s.labels[conditions.lane] for s in self.sources if conditions in s.groups)
+        return next(found, self.labels)
 
     @property
     def problems(self) -> list[Problem]:

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from oakbench import __version__
 from oakbench.documents.units import format_ratio, plural
-from oakbench.reporting import text
 from oakbench.reporting.comparison import Conclusion
-from oakbench.reporting.formats import template
 from oakbench.reporting.markup import Block, Heading, Items, Table, as_markdown, as_terminal
+from oakbench.reporting.page import template
+from oakbench.reporting.problems import problem_lines
 from oakbench.reporting.series import Change, History, Series
+from oakbench.reporting.wording import ratio_words
 
 HISTORY_VERSION = 1
 _COMMAND_LANE = "commands"
@@ -35,7 +35,11 @@ def title_of(series: Series, history: History) -> str:
     is_command = conditions.lane == _COMMAND_LANE
     if is_command and conditions.scenario != conditions.lane:
         others.insert(0, conditions.scenario)
-    work = "the command" if is_command else f"{series.operation} in {conditions.scenario}"
+    labels = history.labels_of(conditions)
+    place = (
+        f"{labels.operation(series.operation, conditions.scenario)}, {labels.scenario(conditions.scenario)}"
+    )
+    work = "the command" if is_command else place
     return f"{work} ({', '.join(others)})" if others else work
 
 
@@ -70,30 +74,29 @@ def change_table(history: History) -> Table | None:
         [
             f"{change.before} to {change.after}",
             title_of(series, history),
-            conclusion_of(series, change).words(series.metric)
+            ratio_words(change.ratio, series.metric.name, series.metric.unit)
             + ("" if change.found_by == "neighbours" else ", in steps"),
-            str(change.ratio),
         ]
         for series, change in found
     ]
-    return Table(["builds", "operation", "", "ratio"], rows) if rows else None
+    return Table(["builds", "operation", "change"], rows) if rows else None
 
 
 def remarks(history: History) -> Iterator[str]:
     steps = sum(len(series.points) - 1 for series in history.series)
     if unsettled := sum(series.unsettled for series in history.series):
         yield (
-            f"In {unsettled:,} of {plural(steps, 'step')} from one build to the next, such a change is "
-            "neither shown nor ruled out. More rounds would settle them."
+            f"{unsettled:,} of the {plural(steps, 'comparison')} between neighbouring builds had too few "
+            "rounds to show such a change or rule it out. A larger --budget would settle them."
         )
     elif steps:
-        yield "Every step from one build to the next is settled."
+        yield "Every comparison between neighbouring builds is settled."
     suspected = [(series, change) for series in history.series for change in series.suspected]
     for series, change in sorted(suspected, key=lambda each: -each[1].ratio.size)[:_MOST_SUSPECTED]:
-        words = conclusion_of(series, change).words(series.metric)
+        words = ratio_words(change.ratio, series.metric.name, series.metric.unit, interval=False)
         yield (
             f"Not shown yet: {title_of(series, history)} seems {words} from {change.before} to "
-            f"{change.after}, at {format_ratio(change.ratio.estimate)}x."
+            f"{change.after}."
         )
     for name in dict.fromkeys(each.reference for each in history.series if not each.is_reference_a_point):
         yield f"Ratios are to {name}, which is taken to be the same in every run."
@@ -106,7 +109,7 @@ def _blocks(history: History) -> Iterator[Block]:
     yield from remarks(history)
     failures = [problem for problem in history.problems if not problem.reason.startswith("capability_gap:")]
     for title, lines in (
-        ("Failures and skips", text.problem_lines(failures)),
+        ("Failed or skipped", problem_lines(failures, history.labels)),
         ("Warnings", history.warnings),
     ):
         if lines:
@@ -200,7 +203,6 @@ def render_html(history: History) -> Iterator[str]:
         chart_of=_Chart.of,
         title_of=title_of,
         conclusion_of=conclusion_of,
-        version=__version__,
     )
 
 

@@ -182,11 +182,6 @@ class NoiseFloor:
             return None
         return cls(math.expm1(median(sizes)), math.expm1(sizes[math.ceil(0.9 * len(sizes)) - 1]), len(sizes))
 
-    def __str__(self) -> str:
-        return (
-            f"half of {self.pairs:,} pairs are within {self.typical:.1%}, and 9 in 10 within {self.wide:.1%}"
-        )
-
 
 class Estimate(NamedTuple):
     value: float

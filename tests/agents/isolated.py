@@ -16,7 +16,7 @@ from oakbench.agent_workflow.gateway import calls
 from oakbench.agent_workflow.scripted.model import InjectedFault, Script, ScriptedModel
 from oakbench.agent_workflow.scripted.server import ModelHandler, ScriptedServer
 from oakbench.cli import main
-from oakbench.subjects.packages import cache_dir
+from oakbench.documents.cache import cache_dir
 from tests.support import ROOT, Ran
 from tests.tools import tool
 

@@ -26,7 +26,7 @@ def test_any_command_is_an_agent_with_null_usage(tmp_path):
     assert (row["status"], row["outcome"], row["solved"], row["completed"]) == ("ok", "solved", True, True)
     assert (row["agent"], row["model"], row["scenario"]) == ("own", None, "split_change")
     assert all(row[name] is None and "no adapter" in row["measurement_source"][name] for name in USAGE)
-    assert "1 of 1, 100% [21%, 100%]" in ran.out
+    assert "1 of 1 100% [21%, 100%]" in ran.said
 
 
 def test_an_unsolved_goal_is_a_result_and_exits_0(tmp_path):
@@ -94,7 +94,7 @@ def test_a_program_that_cannot_start_is_retried_and_is_not_the_agents_failure(tm
     assert (row["status"], row["outcome"], row["solved"], row["tries"]) == ("failed", "infra_error", None, 2)
     assert sorted(path.name for path in artifacts(ran).parent.iterdir()) == ["try1", "try2"]
     assert ran.code == 1
-    assert "not in the denominator: 1 infra_error" in ran.out
+    assert "not counted as solved or unsolved: 1 infra_error" in ran.out
     assert "0 of 0" in ran.out
 
 

@@ -68,7 +68,7 @@ def test_a_cli_plays_the_reference_and_its_own_git_calls_are_not_the_models(tmp_
     assert (row["vcs_calls"], row["agent_tool_calls"], row["model_calls"]) == (3, 3, 4)
     assert (row["other_vcs_calls"], row["unknown_events"], row["cost_usd"]) == (0, 0, None)
     assert row["model_input_tokens"] > row["prompt_tokens"] / 2
-    assert f"the agent {agent}:" in ran.out
+    assert f"the agent {agent}:" in ran.details
     assert json.loads((artifacts(ran) / "trajectory.json").read_text())["agent"]["model_name"] == "scripted"
 
 
@@ -83,13 +83,13 @@ def test_a_live_agent_holds_no_key_and_is_accounted_through_rate_limits_and_a_lo
     (row,) = ran.rows
     assert (ran.code, row["solved"], row["tries"], row["network"]) == (0, True, 1, "model"), row["detail"]
     assert f"live: 1 trial of {agent}" in ran.err.splitlines()[1]
-    assert "1 of 1, 100%" in ran.out
+    assert "1 of 1 100%" in ran.said
     assert [row[name] for name in (*TOKENS, "model_calls")] == [served[n] for n in (*TOKENS, "model_calls")]
     assert row["failed_model_calls"] == served["faults"] == 9
     assert row["backoff_ms"] > 0
     assert (row["model"], row["model_reported"]) == (MODELS[agent], MODELS[agent].split("/")[-1] + DATE)
     assert row["cost_usd"] > 0
-    assert "total cost_usd" in ran.out
+    assert "total cost" in ran.out
     seen = archived_work(artifacts(ran))[".git/keys"].decode()[::-1]  # reversed, so that it is not masked
     assert "KEY=oakbench-dummy-key" in seen
     assert KEY not in seen

@@ -11,8 +11,8 @@ def test_totals_include_errors_and_are_given_when_nothing_was_solved(tmp_path):
     totals = success_by_subject(tmp_path, rows)["git"]["totals"]
     assert (totals["tokens"]["value"], totals["cost_usd"]["value"]) == (369, 3)
     for form in ("table", "markdown", "html"):
-        text = cli("report", "rows.jsonl", "--format", form).out
-        assert re.search(r"total tokens\D+369\D+total cost_usd\D+\$3\.00", text), form
+        text = cli("report", "rows.jsonl", "--format", form, "--verbose").out
+        assert re.search(r"total tokens\D+369\D+total cost\D+\$3\.00", text), form
 
 
 def test_a_total_is_a_lower_bound_if_a_trial_lacks_the_figure(tmp_path):
@@ -20,4 +20,4 @@ def test_a_total_is_a_lower_bound_if_a_trial_lacks_the_figure(tmp_path):
         tmp_path, [trial("git", 0, "solved"), trial("git", 1, "timeout", cost_usd=None)]
     )["git"]
     assert git["totals"]["cost_usd"] == {"value": None, "at_least": 1, "null_trials": 1}
-    assert "at least $1.00; null in 1 trial" in cli("report", "rows.jsonl").out
+    assert "at least $1.00; unknown in 1 trial" in cli("report", "rows.jsonl").said

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from oakbench.benchmarks import load_benchmark
+from oakbench.documents.cache import cache_dir
 from oakbench.environment import base_env
-from oakbench.subjects.packages import cache_dir
 from tests.agents.commands import said
 from tests.benchmarks.making import grade
 from tests.support import cli, git, in_folder, write, write_rows

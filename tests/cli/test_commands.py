@@ -100,8 +100,8 @@ def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not():
             while chunk := os.read(main, 4096):
                 drawn += chunk
     os.close(main)
-    assert b"0/2" in drawn
-    assert "0/2" not in python("-m", "oakbench", *ONE_ROUND).stderr
+    assert b"0/1" in drawn
+    assert "0/1" not in python("-m", "oakbench", *ONE_ROUND).stderr
 
 
 def test_list_shows_each_kind_of_data():

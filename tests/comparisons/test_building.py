@@ -214,8 +214,8 @@ def test_the_gate_judges_the_working_tree_and_its_last_command_finds_the_commit(
     assert (
         ran.code == 1 and f"against {project.start[:10]}" in ran.out and "with uncommitted changes" in ran.out
     )
-    *_, explain, _, _, bisect = ran.out.splitlines()
-    assert explain.endswith("--explain") and "--bad working-tree" in bisect
+    bisect = ran.out.splitlines()[-1]
+    assert "--bad working-tree" in bisect
     assert cli(*shlex.split(bisect)[1:], "--format", "json").json["culprit"] == culprit
     assert project.state() == before
 

@@ -71,7 +71,7 @@ def test_a_checked_run_says_nothing_of_missing_checks():
 
 def test_outputs_that_differ_only_far_from_their_start_are_not_the_same():
     ran = cli("compare", "seq 100000", "seq 99999; echo 100001", "--same-output", "-r", 1)
-    assert ran.code == 1 and "line 100,000" in ran.out
+    assert ran.code == 1 and "line 100,000" in ran.said
 
 
 def test_the_untimed_steps_run_in_order_in_the_users_folder_and_environment(tmp_path, monkeypatch):

@@ -75,8 +75,8 @@ def test_a_large_step_with_too_few_rounds_is_named_and_not_called_no_change(tmp_
     runs = [
         made_up_run(tmp_path, n, {"git": 1, "mine": level}, rounds=3) for n, level in enumerate((1, 1, 5), 1)
     ]
-    out = cli("report", *runs).out
-    assert "or more is shown" in out and "seems slower" in out and "Ratios are to git" in out
+    out = cli("report", *runs).said
+    assert "or more is shown" in out and "x slower from" in out and "Ratios are to git" in out
 
 
 def test_runs_that_share_no_build_are_not_compared(tmp_path):
@@ -145,7 +145,7 @@ def test_other_work_starts_a_series_of_its_own_and_a_name_that_moved_keeps_both_
 def test_the_terminal_lists_only_the_operations_that_changed(tmp_path):
     builds = [wrapper(tmp_path / name, cases) for name, cases in (("old", ""), ("new", LOUDER))]
     ran = cli("history", *builds, *lane_flags(tmp_path), "--metrics", "stderr_bytes")
-    assert ran.code == 0 and "status.clean in s" in ran.out and "snapshot.initial" not in ran.out
+    assert ran.code == 0 and "no edits, s" in ran.said and "first commit" not in ran.said
     assert (tmp_path / "results/history.html").read_text().count('<svg class="chart"') == 2
 
 

@@ -1,6 +1,7 @@
 """Real gates. Their verdicts rest on exact metrics or on gross slowdowns, never on this machine's noise."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -68,7 +69,9 @@ def test_a_slowdown_is_named_with_a_command_that_reproduces_it(gate):
     assert (ran.code, regressed(ran.json)) == (1, {("diff.dirty", "wall_ms")})
     assert ran.json["checks"][0]["ratio"]["low"] > 1
     again, replay = (cli(*shlex.split(command)[1:]) for command in ran.json["commands"])
-    assert again.code == 1 and "s diff.dirty: wall_ms is worse" in again.out
+    assert again.code == 1 and re.search(
+        r"What got worse.* diff a few edits .* ms [\d.]+x slower", again.said
+    )
     assert replay.code == 0 and "/new" in replay.out
 
 
@@ -118,7 +121,9 @@ def test_repeated_calls_start_from_one_state_and_each_is_proved(gate, tmp_path):
 @pytest.mark.slow
 def test_a_screened_operation_is_said_to_be_so_unless_a_budget_is_given(gate):
     profile = "screened: {'*': [diff.dirty]}"
-    assert "diff.dirty" in gate("", profile=profile, form="table").out.partition("creened")[2]
+    assert (
+        "diff a few edits" in gate("", "-v", profile=profile, form="table").said.partition("quick check")[2]
+    )
     assert "screened" not in {c["state"] for c in gate("", "--budget", 600, profile=profile).json["checks"]}
 
 
@@ -223,11 +228,11 @@ def test_a_gate_on_a_repository_names_the_files_that_it_leaves_out(tmp_path, mon
 def test_one_finding_does_not_stop_the_other_checks_and_time_comes_first(gate):
     cases = 'commit*) echo "hint: a new hint" >&2;; diff) sleep 0.1;;'
     ran = gate(cases, "--metrics", "stderr_bytes,stdout_bytes,wall_ms", "--runs", 40, form="table")
-    table = ran.out.partition("\nRegressed\n")[2]
+    table = ran.out.partition("\nWhat got worse")[2]
     assert ran.code == 1
-    assert 0 < table.index("wall_ms") < table.index("stderr_bytes")
-    assert "Passed in every operation that was compared: stdout_bytes." in ran.out
-    assert "What snapshot.initial prints" in ran.out
+    assert 0 < table.index("x slower") < table.index("size of stderr")
+    assert "size of stdout" not in table.partition("\n\n")[0]
+    assert 'How the output of "make the first commit" changed' in ran.out
     assert "\n  +hint: a new hint\n" in ran.out
 
 
@@ -276,10 +281,10 @@ def test_each_arm_is_named_by_path_version_and_commit(tmp_path):
     git(program.parent, "init"), git(program.parent, "add", "git"), git(program.parent, "commit", "-m", "a")
     commit = git(program.parent, "rev-parse", "HEAD")[:12]
     arms = ["--baseline", "git", "--candidate", program, "--scenarios", "tiny_text"]
-    out = in_folder(tmp_path, "devloop", *arms, "--runs", 1).out
+    out = in_folder(tmp_path, "devloop", *arms, "--runs", 1).said
     version = git(tmp_path, "--version").split()[2]
-    assert f"  git: {subject_program('git')}, version {version}\n" in out
-    assert f"  candidate: {program}, version {version}, commit {commit}\n" in out
+    assert f" git is {subject_program('git')}, version {version} " in out
+    assert f" candidate is {program}, version {version}, commit {commit} " in out
 
 
 @pytest.mark.slow
@@ -377,7 +382,7 @@ def test_counters_gate_instructions_if_no_count_is_listed_and_resuming_keeps_the
     words = ["--counters", "--metrics", "tool_calls", "--operations", "diff.dirty"]
     ran = gate(spin.format(9), *words, baseline=spin.format(0), form="table")
     assert ran.code == 1
-    assert "(threshold 1%; counted in 4 rounds)" in ran.out
+    assert "diff a few edits: instructions" in ran.out and "may rise by up to 1%" in ran.out
     again = in_folder(tmp_path, "devloop", "--lanes=mine", "--resume", "--counters", "--count-threshold=50%")
     assert again.code == 2
     assert "count threshold changed" in again.err

@@ -50,7 +50,7 @@ def test_a_plain_question_needs_no_key_sandbox_or_git_and_its_tokens_are_the_ser
     )
     assert [ran.rows[0][name] for name in figures] == [1, 70, 30, 7, None, "m-1"]
     assert "pass@2" in ran.out and "without a sandbox" not in ran.out
-    assert "it answered '3', and '2' was expected" in ran.out
+    assert "it answered '3', and '2' was expected" in ran.details
 
 
 def test_several_models_are_several_solvers(tmp_path, sums):
@@ -59,7 +59,7 @@ def test_several_models_are_several_solvers(tmp_path, sums):
     )
     assert {row["solver"] for row in ran.rows if row["solved"]} == {
         "chat:n:7b"
-    } and "won 1, lost 0" in ran.out
+    } and "won 1, lost 0" in ran.details
 
 
 def test_a_rate_limit_is_waited_out_and_a_rejection_is_null_until_it_is_resumed(tmp_path, sums):

@@ -21,7 +21,7 @@ NOISY_TEST = f"echo starting; echo FAILED word; echo ending; {TEST}"
 def test_a_failure_gives_its_cause_and_a_command_that_prints_the_whole_trial(tmp_path):
     task(tmp_path, "-one", test=NOISY_TEST)
     ran = run(tmp_path, good=SOLVE, bad=f"echo {shlex.quote(HOSTILE)} | tee out.txt; rm given.txt")
-    (command,) = re.findall(r"with 0 of 1: FAILED word .* see `(.*)`", ran.out)
+    (command,) = re.findall(r"with 0 of 1: FAILED word.* See `(.*)`", ran.said)
     shown = cli(*shlex.split(command)[1:]).out
     for part in (
         "Prompt\n  Write the right word",

@@ -33,7 +33,7 @@ def test_an_invalid_reward_is_rejected_even_if_harbor_accepts_it(both):
     assert result_in(trial_of(harbor, "seven", "nop"))["verifier_result"]["rewards"] == {"reward": 7}
     assert "7.0, which is no number from 0 to 1" in row_of(harbor, "seven", "nop")["detail"]
     assert "RewardFileNotFoundError" in row_of(harbor, "linked", "nop")["detail"]
-    assert "no number from 0 to 1" in harbor.out
+    assert "no number from 0 to 1" in harbor.details
     assert result_in(trial_of(harbor, "forged", "nop"))["verifier_result"]["rewards"] == {"reward": 1}
     assert row_of(harbor, "forged", "nop")["score"] == 0
 

@@ -32,7 +32,7 @@ def test_every_operation_is_proved_or_is_a_declared_gap(subject, tmp_path):
 @pytest.mark.slow
 def test_a_run_on_a_cached_import_has_no_drift_from_the_run_that_made_it(tmp_path, own_cache):
     runs = [run_small(tmp_path / name, scenarios="file_history,many_refs") for name in ("cold", "warm")]
-    assert ["importing file_history into git" in run.err for run in runs] == [True, False]
+    assert ["importing history into git" in run.err for run in runs] == [True, False]
     assert cli("parity", *(run.path for run in runs)).code == 0
 
 

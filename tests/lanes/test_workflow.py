@@ -160,7 +160,7 @@ def test_each_pipe_fault_is_reported_by_name(cases, fault, tmp_path):
     diff = ran.by_operation()["diff.dirty"]
     assert [name for name, passed in diff["pipe_checks"].items() if not passed] == [fault]
     assert diff["pipe_faults"] == 1
-    assert f"fails the pipe check {fault}" in ran.out
+    assert f"fails the check {fault}" in ran.details
 
 
 @pytest.mark.slow

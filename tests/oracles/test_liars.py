@@ -2,6 +2,7 @@
 
 import pytest
 
+from oakbench.results.labels import bundled_labels
 from oakbench.subjects import checkout
 from tests.support import bench, run_own, wrapper
 
@@ -221,7 +222,7 @@ def test_a_lie_makes_its_own_operation_the_first_invalid_row(lie, tmp_path):
     assert (first["operation"], first["status"], first["oracle_passed"]) == (operation, "invalid", False)
     assert reason in first["detail"]
     assert ran.code == 1
-    assert "invalid" in ran.out
+    assert "git gave a wrong result at" in ran.out
 
 
 @pytest.mark.parametrize("subject", ["jj", "oak_installed", "hg"])
@@ -302,7 +303,7 @@ def test_output_that_omits_facts_is_ok_with_lower_recall(cases, operation, tmp_p
     ran = run_with(tmp_path, cases)
     assert ran.code == 0
     assert 0 < ran.by_operation()[operation]["information_recall"] < 1
-    assert f"{operation}: information_recall is" in ran.out
+    assert f'share of facts stated of "{bundled_labels().operation(operation)}" is' in ran.details
 
 
 def test_oracles_never_run_the_subject_in_the_measured_checkout(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from oakbench.agent_workflow.project.rules import load_rules
 from oakbench.catalog import load_catalog
-from oakbench.subjects.packages import cache_dir
+from oakbench.documents.cache import cache_dir
 from tests.pipelines.test_run import pipeline, walk
 from tests.support import write
 from tests.tools import subject_program

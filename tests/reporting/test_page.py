@@ -44,14 +44,29 @@ def luminance(colour):
     return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
 
 
-def test_the_page_opens_with_the_answer_and_a_loss_is_as_visible_as_a_win(open_report):
-    page = open_report(paired_rows({"lost": 2, "won": 0.5, "open": 1}, noise=0.15))
+def test_the_page_opens_with_the_answer_and_a_picture_in_which_a_loss_is_as_visible_as_a_win(open_report):
+    page = open_report(paired_rows({"lost": 2, "won": 0.5, "open": 1}, noise=0.1))
     assert page.locator("section").first.get_attribute("id") == "answer"
-    for side, operation in (("win", "won"), ("loss", "lost"), ("open", "open")):
-        assert page.locator(f".{side}-side li b").all_inner_texts() == [operation]
-    win, loss = (page.locator(f".{side}-side").bounding_box() for side in ("win", "loss"))
-    assert (win["y"], round(win["width"])) == (loss["y"], round(loss["width"]))
-    assert loss["y"] < 400
+    assert page.inner_text(".answer") == "jj is faster than git in 1 of 3 operations, and slower in 1."
+    git, jj = (bar.bounding_box() for bar in page.locator(".panel rect").all())
+    assert jj["width"] / git["width"] == pytest.approx(3.5 / 3, abs=0.06) and jj["y"] < 400
+    shades = []
+    for tone, operation in (("win", "won"), ("loss", "lost"), ("open", "open")):
+        row_of_cell = page.locator(f".heat tr:not(.total):has(.{tone}-cell)")
+        assert row_of_cell.locator("th").all_inner_texts() == [operation]
+        shades.append(int(re.search(r"\d+", row_of_cell.locator(f".{tone}-cell").get_attribute("style"))[0]))
+    assert shades[0] == pytest.approx(shades[1], abs=2) and shades[1] > shades[2] == 0
+
+
+@pytest.mark.parametrize("subjects", [1, 3, 10])
+def test_one_round_of_any_number_of_subjects_gives_a_picture_that_fits_a_phone(open_report, subjects):
+    rows = [
+        row(subject=f"subject_{n}", operation=name, wall_ms=n + 1) for n in range(subjects) for name in "ab"
+    ]
+    page = open_report(rows, viewport={"width": 360, "height": 700})
+    assert page.locator(".panel rect").count() == max(subjects, 2)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert "too few rounds" not in page.inner_text("#answer")
 
 
 @pytest.mark.parametrize(
@@ -94,7 +109,7 @@ def test_the_page_of_a_real_run_is_readable_on_a_phone_offline_in_both_colour_sc
     ):
         dark, light = sorted((luminance(colour), background))
         assert (light + 0.05) / (dark + 0.05) >= 4.5
-    assert "not_installed" in page.inner_text("#problems")
+    assert "absent is not installed" in page.inner_text("#problems")
     assert "{bin} add -A" in page.inner_text("#commands")
     assert stored.manifest["subjects"]["git"]["sha256"] in page.inner_text("#provenance")
     assert f"{stored.by_operation('git')['log.recent']['wall_ms']:.6g}" in page.inner_text("#samples")

@@ -48,8 +48,8 @@ def test_pairing_finds_differences_despite_drift(answers):
 
 
 def test_a_ratio_that_the_margin_understates_says_so(report):
-    assert "faster, or more so" in report(paired_rows({"a": 0.001})).out
-    assert "or more so" not in report(paired_rows({"a": 0.1})).out
+    assert "at least 100x faster" in report(paired_rows({"a": 0.001})).out
+    assert "at least" not in report(paired_rows({"a": 0.1})).out
 
 
 def test_no_difference_shown_is_not_equivalent(answers):
@@ -67,7 +67,7 @@ def test_many_comparisons_of_the_same_thing_rarely_give_a_finding(answers):
 def test_with_too_few_rounds_the_report_names_a_number_that_is_enough(report, answers):
     factors = {"a": 3, "b": 1, "c": 1}
     needed = answers(paired_rows(factors, rounds=3))["a"]["rounds_needed"]
-    assert f"--runs {needed} would do" in report(paired_rows(factors, rounds=3)).out
+    assert f"`--runs {needed}` would give enough" in report(paired_rows(factors, rounds=3)).said
     assert answers(paired_rows(factors, rounds=needed))["a"]["answer"] == "worse"
 
 
@@ -81,7 +81,7 @@ def test_an_exact_metric_needs_one_round_and_is_flagged_if_it_varies(report, ans
         }.items()
     )
     varying = [row(), row(round=2, stdout_bytes=51)]
-    assert "stdout_bytes should be exact, but varies" in report(varying).out
+    assert "should not vary, but does" in report(varying, words=["-v"]).said
 
 
 def test_only_ok_rows_that_are_no_warm_ups_count_and_null_is_not_zero(report, answers):
@@ -92,7 +92,7 @@ def test_only_ok_rows_that_are_no_warm_ups_count_and_null_is_not_zero(report, an
         *(row(operation="a", subject="jj", round=n, wall_ms=None) for n in range(31, 51)),
     ]
     assert answers(rows)["a"].items() >= {"median": 20, "pairs": 10, "left_out": 20}.items()
-    assert "rows left out: jj 20" in report(rows).out
+    assert "left out: 20 of jj" in report(rows, words=["-v"]).out
     assert report(rows).code == 1
     assert answers(rows, metric="output_tokens") == {}
 
@@ -135,14 +135,14 @@ def test_losses_are_ranked_for_either_side(report):
 
 
 def test_the_baseline_can_be_chosen(report):
-    assert "git against jj: faster in 1" in report(paired_rows({"a": 2}), words=["--baseline", "jj"]).out
+    assert "git is faster than jj." in report(paired_rows({"a": 2}), words=["--baseline", "jj"]).out
 
 
 def test_markup_in_rows_is_shown_as_text_in_a_terminal_and_in_markdown(report):
     from markdown_it import MarkdownIt
 
     rows = [*paired_rows({HOSTILE: 2}, compatibility_note=HOSTILE), row(status="failed", detail=HOSTILE)]
-    assert not {"\x1b", "\u202e"} & set(report(rows).out)
+    assert not {"\x1b", "\u202e"} & set(report(rows).out + report(rows, words=["-v"]).out)
     markdown = report(rows, words=["--format", "markdown"]).out
     inline = [token for token in MarkdownIt().enable("table").parse(markdown) if token.type == "inline"]
     assert {child.type for token in inline for child in token.children} == {"text"}
@@ -151,7 +151,7 @@ def test_markup_in_rows_is_shown_as_text_in_a_terminal_and_in_markdown(report):
 
 def test_ordinary_text_in_any_script_is_shown_as_it_is(report):
     text = "café 👩\u200d💻 می\u200cشود"
-    assert text in report([row(compatibility_note=text)]).out
+    assert text in report([row(compatibility_note=text)], words=["-v"]).out
 
 
 def test_several_formats_go_to_several_files(stored, tmp_path):

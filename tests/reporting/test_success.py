@@ -66,7 +66,7 @@ def test_the_cost_for_each_solved_trial_is_null_if_one_trial_lacks_it(tmp_path):
     )["git"]
     assert git["for_each_solved"]["cost_usd"] is None
     assert git["lacking"]["cost_usd"] == 1
-    assert "null in 1 trial" in cli("report", "rows.jsonl").out
+    assert "unknown in 1 trial" in cli("report", "rows.jsonl").out
 
 
 def test_subjects_are_paired_in_the_scenarios_that_both_have(tmp_path):
@@ -81,7 +81,7 @@ def test_subjects_are_paired_in_the_scenarios_that_both_have(tmp_path):
     )
     assert against["difference"] == pytest.approx({"value": -0.5, "low": -0.6977, "high": -0.2114}, abs=1e-4)
     assert against["ratios"]["cost_usd"] == pytest.approx({"estimate": 3, "low": 3, "high": 3})
-    assert "-50 points [-70, -21] worse" in cli("report", "rows.jsonl").out
+    assert "worse: -50 points [-70, -21]" in cli("report", "rows.jsonl").out
 
 
 def test_repeating_one_scenario_proves_nothing_about_others(tmp_path):
@@ -98,14 +98,14 @@ def test_models_and_levels_are_not_pooled_and_their_names_are_escaped(tmp_path):
     path = write_rows(tmp_path / "rows.jsonl", rows)
     assert [each["trials"] for each in cli("report", path, "--format", "json").json["agents"]] == [1, 1, 1]
     assert "<script>" not in cli("report", path, "--format", "html").out
-    assert "$1.00" in cli("report", path, "--metrics", "cost_usd").out.partition("s0 · agent-default")[2]
+    assert "$1.00" in cli("report", path, "--metrics", "cost_usd").out.partition("S0, ")[2]
 
 
 def test_the_html_report_shows_success_rates_and_their_method(tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [trial("git", 0, "solved"), trial("git", 1, "unsolved")])
     page = cli("report", rows, "--format", "html").out
-    assert "<td>1 of 2, 50% [" in page
-    assert "intervals of success are 95% each" in page
+    assert "<td>50% [" in page
+    assert "Brackets hold 95% confidence intervals" in page
 
 
 def test_the_scripted_models_tokens_are_in_no_table_or_export(tmp_path):

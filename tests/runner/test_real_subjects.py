@@ -67,7 +67,7 @@ def test_oaks_summary_diff_has_a_compatibility_note_and_low_recall(tmp_path):
     ran = bench(tmp_path, subjects="oak_installed")
     diff = ran.by_operation()["diff.dirty"]
     assert diff["information_recall"] < 0.5
-    assert diff["compatibility_note"] in ran.out
+    assert diff["compatibility_note"] in ran.details
 
 
 def test_the_users_own_configuration_does_not_leak(tmp_path, monkeypatch):

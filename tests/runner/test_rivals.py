@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import pytest
@@ -20,8 +21,8 @@ def test_a_rival_passes_every_oracle(subject, tmp_path):
     assert {(row["status"], row["detail"], row["skip_reason"]) for row in ran.rows} == {("ok", None, None)}
     has_daemon = subject in ("git_fsmonitor", "jj_watchman", "hg_chg")
     assert {row["daemon_cpu_ms"] is not None for row in ran.rows} == {has_daemon}
-    assert "Durability: " in ran.out
-    assert "Maintenance: " in ran.out
+    assert ("leaves out that of a daemon" in ran.said) == has_daemon
+    assert "to reach the disk" in (details := ran.details) and "maintenance" in details
 
 
 @pytest.mark.parametrize("subject", RIVALS)
@@ -57,14 +58,9 @@ def test_reports_show_the_best_git_beside_stock_git(tmp_path):
         for number in range(1, 13)
     ]
     path = write_rows(tmp_path / "rows.jsonl", rows)
-    best = cli("report", path).out.partition("against the best git")[2].splitlines()
-    assert best[1].split("  ")[0] == "operation, wall_ms"
-    assert "best git" in best[1]
-    assert "2.00x" in best[2]
-    assert "1.60x" in best[2]
-    assert best[2].endswith("git_tuned")
-    assert "0.80x" in best[3]
-    assert best[3].endswith(" git")
+    best = cli("report", path, "-v").said.partition("against the best git")[2]
+    assert best.startswith(" Time the best is best git git change")
+    assert re.search(r" a git_tuned 5.00 ms 10.0 ms [^a]* b git ", best)
     assert cli("report", path, "--format=json").json["best"][0]["subject_by_operation"] == {
         "a": "git_tuned",
         "b": "git",

@@ -15,8 +15,8 @@ def test_a_missing_subject_gives_skip_rows_and_the_run_is_still_useful(stored):
     skips = [row for row in stored.rows if row["subject"] == "absent"]
     assert len(skips) == 3 * len(OPERATIONS)
     assert {(r["status"], r["returncode"], r["wall_ms"]) for r in skips} == {("skipped", 77, None)}
-    assert "absent skipped: not_installed" in stored.out
-    assert "tiny_text · agent-default · 3 rounds" in stored.out
+    assert "absent is not installed" in stored.out
+    assert "Time, 20 small text files" in stored.out and "done 3 times" in stored.out
 
 
 def test_a_run_in_which_everything_is_skipped_does_not_pass(tmp_path):
@@ -133,8 +133,8 @@ def test_a_missing_query_is_a_skip_and_not_the_subjects_fault(lane, scenario, qu
 def test_a_warm_up_round_is_stored_but_left_out_of_the_report(tmp_path):
     ran = run_own(tmp_path, [INIT], profile="warmup: true", runs=2)
     assert [(row["round"], row["warmup"]) for row in ran.rows] == [(0, True), (1, False), (2, False)]
-    assert "2 rounds" in ran.out
-    assert "1 warm-up row left out" in ran.out
+    assert "done 2 times" in ran.out
+    assert "Warm-up rounds are left out, with 1 measurement" in ran.details
 
 
 def test_a_dry_run_starts_nothing_and_writes_nothing(tmp_path):

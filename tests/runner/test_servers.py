@@ -158,8 +158,8 @@ def test_rows_with_different_round_trip_times_are_not_pooled(tmp_path):
     assert far.by_operation()["remote.clone"]["wall_ms"] >= 80
     assert far.rows[0]["rtt_ms"] == 40
     out = cli("report", write_rows(tmp_path / "both.jsonl", near.rows + far.rows)).out
-    assert "· 0 ms round trip" in out
-    assert "· 40 ms round trip" in out
+    assert ", 0 ms round trip" in out
+    assert ", 40 ms round trip" in out
 
 
 @pytest.mark.parametrize(("why", "expected"), [("no daemon is declared", 10), ("cannot adopt", None)])

@@ -205,7 +205,7 @@ def test_a_solver_cannot_reach_the_tests_or_take_over_the_verifiers_programs(tmp
     names = ("peek", "link", "replace", "shadow", "linger", "honest")
     ran = run(tmp_path, "--jobs", 3, "--solver", ",".join(f"partial:{name}" for name in names))
     assert scores(ran) == {f"partial:{name}": int(name == "honest") for name in names}
-    assert "/usr/local/bin/cat, which takes over" in ran.out
+    assert "/usr/local/bin/cat, which takes over" in ran.details
 
 
 def test_a_program_that_a_package_manager_installed_is_no_sign_of_tampering(tmp_path):

@@ -65,7 +65,7 @@ def test_a_broken_verifier_is_null_and_shown_and_a_task_that_fails_here_is_skipp
     }
     assert ran.code == 1
     assert "1 verifier_error" in ran.out
-    assert "--host-stands-in" in ran.out
+    assert "--host-stands-in" in ran.details
     assert "exited 3" in found["no_environment", "nop"]["details"]["reason"]
 
 
