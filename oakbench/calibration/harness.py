@@ -27,9 +27,9 @@ _MEMORY_RUNS = 15
 _MEMORY_TOLERANCE, _MEMORY_SLACK = 0.1, 500_000
 _BALLAST_BYTES = 500_000_000
 _HELP_RUNS, _HELP_MS = 20, 150
-_MICRO_MS = 30_000
+_MICRO_MS = 20_000
 _LARGE_BYTES = 200_000_000
-_MILLION, _SCALE_MS, _SCALE_BYTES = 1_000_000, 30_000, 1_000_000_000
+_MILLION, _SCALE_MS, _SCALE_BYTES = 1_000_000, 15_000, 1_000_000_000
 _MICRO_SUBJECTS = ("git", "oak_installed", "jj")
 _OVERHEAD_SUBJECTS = ("git_current", "git_tuned", "oak_installed", "jj", "hg")
 _MAX_OVERHEAD = 0.1
@@ -142,7 +142,7 @@ def speed(context: CalibrationContext) -> Iterator[Figure]:
     yield Figure(
         f"micro on {', '.join(ran)}",
         f"{duration(took)}, of which {duration(sum(row[TIME] for row in rows))} in timed commands",
-        "within 30 s, on all three",
+        "within 20 s, on all three",
         took <= _MICRO_MS if len(ran) == len(_MICRO_SUBJECTS) and context.scaled(rounds) >= rounds else None,
     )
 
@@ -202,14 +202,19 @@ def scale(context: CalibrationContext) -> Iterator[Figure]:
     context.python("-m", "oakbench", *_run_flags(context, "seed"), "--runs", str(context.scaled(10)))
     for count in (context.scaled(_MILLION // 10), context.scaled(_MILLION)):
         path = _write_repeated_rows(RowsFile(context.scratch / "seed"), count, context.scratch / "many.jsonl")
-        for command in (["report", str(path)], ["parity", str(path), str(path)]):
+        commands = {
+            "report": ["report", str(path)],
+            "report, with every metric,": ["report", str(path), "--verbose"],
+            "parity": ["parity", str(path), str(path)],
+        }
+        for name, command in commands.items():
             result = context.python("-m", "oakbench", *command)
             peak = result.peak_rss_bytes
             judged = count == _MILLION and peak is not None
             yield Figure(
-                f"{command[0]} on {count:,} rows{' a side' if command[0] == 'parity' else ''}",
+                f"{name} on {count:,} rows{' a side' if name == 'parity' else ''}",
                 f"{duration(result.wall_ms)}, {'memory unmeasured' if peak is None else size(peak)}",
-                "within 30 s and 1 GB" if judged else "",
+                "within 15 s and 1 GB" if judged else "",
                 result.wall_ms <= _SCALE_MS and peak <= _SCALE_BYTES if judged and peak else None,
             )
         path.unlink()

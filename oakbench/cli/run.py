@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from oakbench.subjects.building import Builder
     from oakbench.trial_kinds import AnyRun, AnySetup
 
-_MOST_NAMED = 3
 _PAGE = "report.html"
 _KEPT_ON_WORKERS = "on the workers; the manifest has each one's `workdir`"
 
@@ -94,12 +93,18 @@ def start_or_resume(args: argparse.Namespace, settings: dict[str, Any]) -> "AnyR
 
 
 def _summary(setup: "AnySetup") -> str:
+    from oakbench.reporting.markup import WIDTH
     from oakbench.reporting.wording import listing
 
     builds = setup.trials.selection.builds.values()
-    found = listing((f"{b.name} {b.version or ''}".strip() for b in builds if b.program), _MOST_NAMED)
+    names = [f"{b.name} {b.version or ''}".strip() for b in builds if b.program]
     counts = f"{plural(setup.plan.rounds, 'round')} of {setup.trials.summary}"
-    return f"Running {counts}, with {found}" if found else f"No subject was found for {counts}"
+    lines = [f"Running {counts}, with {listing(names, most)}" for most in range(len(names), 0, -1)]
+    return (
+        next((line for line in lines if len(line) <= WIDTH), lines[-1])
+        if lines
+        else f"No subject was found for {counts}"
+    )
 
 
 def _describe_agent_trials(trials: "SolverTrials", rounds: Iterable["Round"]) -> str:

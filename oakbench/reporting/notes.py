@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from oakbench.command_semantics import DEFAULT_TRACK
 from oakbench.documents.units import amount, plural
 from oakbench.reporting.comparison import EQUIVALENT_WITHIN
 from oakbench.reporting.report import RECALL, Report
@@ -55,7 +56,7 @@ def method(report: Report) -> Iterator[str]:
 
 def essentials(report: Report) -> Iterator[str]:
     """Yield what would mislead a reader of the summary if it were left unsaid, most important first."""
-    yield from map(sentence, report.projects())
+    yield from _workload(report)
     if not report.sections:
         return
     yield from _uncommitted_files(report)
@@ -75,7 +76,7 @@ def essentials(report: Report) -> Iterator[str]:
 
 def caveats(report: Report) -> Iterator[str]:
     """Yield everything that should be read with the numbers of a detailed report."""
-    yield from map(sentence, report.projects())
+    yield from _workload(report)
     yield from _uncommitted_files(report)
     yield from _hidden_costs(report)
     if report.best:
@@ -83,6 +84,14 @@ def caveats(report: Report) -> Iterator[str]:
     yield from _said_once(report.notes())
     disclosures = report.disclosures().items()
     yield from _said_once({name: [*entry.policy.values(), *entry.texts] for name, entry in disclosures})
+
+
+def _workload(report: Report) -> Iterator[str]:
+    """Describe the user's repository, and the track if the whole report is of an unusual one."""
+    yield from map(sentence, report.projects())
+    tracks = {s.layout.conditions.track for s in report.sections if not s.layout.contract.of_commands}
+    if len(tracks) == 1 and (track := tracks.pop()) != DEFAULT_TRACK:
+        yield f"The commands are those of the track {track}: {report.labels.track(track)}."
 
 
 def _said_once(texts: dict[str, list[str]]) -> Iterator[str]:
@@ -131,7 +140,7 @@ def _large_omissions(report: Report) -> Iterator[str]:
                 if cpu_ms > max(_LARGE_BACKGROUND_SHARE * measure.median, 10):
                     background[subject] = max(background.get(subject, (0, "")), (cpu_ms, label))
     if with_daemons:
-        yield f"The peak memory of {listing(with_daemons)} leaves out that of a daemon or a server."
+        yield f"For {listing(with_daemons, 3)}, peak memory leaves out that of a daemon or a server."
     for subject, (recall, label) in recalls.items():
         yield f'{subject} prints only {recall:.0%} of the expected information for "{label}".'
     for subject, (cpu_ms, label) in background.items():

@@ -66,14 +66,18 @@ def _failure(problem: Problem, labels: Labels, brief: bool) -> str:
 
 def _skips(problems: Sequence[Problem], labels: Labels, brief: bool) -> Iterator[str]:
     gaps: dict[str, list[str]] = {}
+    undeclared: dict[str, list[str]] = {}
     packages: dict[str, str] = {}
     subjects: dict[str, dict[str, Problem]] = {}
     for problem in problems:
         code, _, detail = problem.reason.partition(":")
         if code == "capability_gap":
             what, _, why = detail.partition(":")[2].partition(": ")
-            gap = labels.operation(what) + (f" ({why})" if why and not brief else "")
-            gaps.setdefault(problem.subject, []).append(gap)
+            if what in labels.operations or " " in what or "." in what:
+                gap = labels.operation(what) + (f" ({why})" if why and not brief else "")
+                gaps.setdefault(problem.subject, []).append(gap)
+            else:  # a server, a query or a scenario's own command
+                undeclared.setdefault(problem.subject, []).append(f"`{what}`")
         elif found := _INSTALLABLE.fullmatch(problem.reason):
             packages[problem.subject] = found[1]
         elif code != "prerequisite_failed" or not brief:
@@ -83,6 +87,8 @@ def _skips(problems: Sequence[Problem], labels: Labels, brief: bool) -> Iterator
         yield f"{listing(packages)} {'is' if len(packages) == 1 else 'are'} not installed. Run `{command}`"
     for reason, skipped in subjects.items():
         yield _skip(reason, list(skipped.values()), labels, brief)
+    for subject, names in undeclared.items():
+        yield f"{subject} skipped the work that needs {listing(names)}, for which it has no commands."
     alike: dict[str, list[str]] = {}
     for subject, names in gaps.items():
         words = listing(dict.fromkeys(names), _MOST_GAPS_IN_BRIEF if brief else None, "; ")

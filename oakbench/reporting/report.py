@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any, NamedTuple
 
-from oakbench.command_semantics import DEFAULT_TRACK
 from oakbench.documents.units import plural
 from oakbench.errors import InputError, pick, unknown
 from oakbench.reporting import layout as layouts
@@ -22,6 +21,7 @@ from oakbench.reporting.layout import Layout
 from oakbench.reporting.samples import Problem, Remarks, Samples
 from oakbench.reporting.statistics import Ratio
 from oakbench.reporting.success import Success, is_named, successes
+from oakbench.reporting.wording import listing
 from oakbench.results.labels import Labels
 from oakbench.rows.contracts import COMMON_KEYS, Contract
 from oakbench.rows.metrics import PEAK_MEMORY, TIME, Metric
@@ -187,16 +187,22 @@ class Report:
         return sorted(found, key=lambda loss: -loss.ratio.size if loss.ratio else -float("inf"))
 
     def notes(self) -> dict[str, list[str]]:
-        """Return each subject's compatibility notes."""
-        found: dict[str, dict[str, None]] = {}
+        """Return each subject's compatibility notes, each with the operations that it is true of."""
+        found: dict[str, dict[str, dict[str, None]]] = {}
         for source in self.sources:
             for group, label, operation, cell in source.cells():
                 words = source.labels[group.conditions.lane].operation(operation, group.conditions.scenario)
-                notes = [] if cell.remarks.is_total else [cell.note, *_remarks(cell.remarks)]
-                found.setdefault(label, {}).update({f'In "{words}": {note}': None for note in notes if note})
+                own = found.setdefault(label, {})
+                for note in (
+                    () if cell.remarks.is_total else filter(None, [cell.note, *_remarks(cell.remarks)])
+                ):
+                    own.setdefault(note, {})[f'"{words}"'] = None
                 if cell.remarks.transport:
-                    found[label][f"It reaches its server by {cell.remarks.transport}"] = None
-        return {label: list(notes) for label, notes in found.items() if notes}
+                    own[f"It reaches its server by {cell.remarks.transport}."] = {}
+        return {
+            label: [f"In {listing(places)}: {note}" if places else note for note, places in own.items()]
+            for label, own in found.items()
+        }
 
     def disclosures(self) -> dict[str, Disclosure]:
         """Return the disclosures of each subject whose commands were timed, and of each agent that ran."""
@@ -331,10 +337,8 @@ def _is_in_every_section(sections: Sequence[Section], metric: Metric) -> bool:
 
 
 def _sections(found: Sequence[Layout], source: Samples) -> list[Section]:
-    """Give each layout its title in plain words. It names the track unless all have the usual one."""
-    names_track = any(
-        each.conditions.track != DEFAULT_TRACK and not each.contract.of_commands for each in found
-    )
+    """Give each layout its title in plain words. It names the track only if there are several."""
+    names_track = len({layout.conditions.track for layout in found}) > 1
     sections = []
     for layout in found:
         conditions, labels = layout.conditions, source.labels[layout.conditions.lane]

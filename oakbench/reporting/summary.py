@@ -206,12 +206,24 @@ def _comparison(report: Report, room: int) -> list[Block]:
     count = max(len(_chosen_lines(report, metric)[0]) for metric in metrics)
     interval = next((i for i in (True, False) if _fits_width(report, metrics, subjects, i)), None)
     if interval is None:
-        in_full = [*start, *_by_subject(report, metrics[0], subjects, len(subjects), True)]
-        if _height(in_full) <= room:
-            return in_full
-        return _fitted(
-            lambda n: [*start, *_by_subject(report, metrics[0], subjects, n, False)], len(subjects), room
-        )
+
+        def by_subject(shown: int, with_extremes: bool = False) -> list[Block]:
+            tables = [_tally_table(report, metric, subjects[:shown]) for metric in metrics]
+            extremes = _extremes_table(report, metrics[0], subjects[1:]) if with_extremes else None
+            more = (
+                [f"The page has {plural(len(subjects) - shown, 'more subject')}."]
+                if shown < len(subjects)
+                else []
+            )
+            return [
+                *start,
+                *tables,
+                *filter(None, [extremes]),
+                " ".join([*more, *_how_to_read(report, [], True)]),
+            ]
+
+        in_full = by_subject(len(subjects), with_extremes=True)
+        return in_full if _height(in_full) <= room else _fitted(by_subject, len(subjects), room)
 
     def first(shown: int) -> list[Block]:
         tables = [_table(report, metric, subjects, shown, interval) for metric in metrics]
@@ -253,7 +265,7 @@ def _table(report: Report, metric: Metric, subjects: Sequence[str], count: int, 
     lines = _largest(lines, metric, subjects, count)
     has_recall = _shows_recall(report, metric)
     names = [name for subject in subjects for name in ([subject, "facts"] if has_recall else [subject])]
-    title, is_last = capitalised(report.labels.metric(metric.name)), metric is summary_metrics(report)[-1]
+    title = capitalised(report.labels.metric(metric.name))
 
     def cells(line: Line, shown: Metric) -> Iterator[str]:
         for subject in subjects:
@@ -262,7 +274,6 @@ def _table(report: Report, metric: Metric, subjects: Sequence[str], count: int, 
                 recall = line.section.median(RECALL, line.operation, subject) if shown is metric else None
                 yield "" if recall is None else amount(recall, "share")
 
-    memory = next((each for each in report.metrics if each.name == PEAK_MEMORY and each is not metric), None)
     rows: list[list[str]] = []
     if are_totals:
         rows = [[title, *names], *([line.section.title, *cells(line, metric)] for line in lines)]
@@ -275,7 +286,7 @@ def _table(report: Report, metric: Metric, subjects: Sequence[str], count: int, 
                 [f"{title}, {section.title}", *(names if not rows or not rows[-1][0] else [""] * len(names))]
             )
             rows += ([f"  {section.operation_label(line.operation)}", *cells(line, metric)] for line in own)
-    if memory and is_last and not has_recall:
+    if not has_recall and (memory := _memory_beside(report, metric)):
         whole = total_line(report.sections[0], memory) if len(report.sections) == 1 else None
         if whole:
             rows.append(["Peak memory", *cells(whole, memory)])
@@ -298,16 +309,27 @@ def _highest(report: Report, metric: Metric, subject: str) -> str:
     return amount(max(medians), metric.unit) if medians else "-"
 
 
-def _by_subject(
-    report: Report, metric: Metric, subjects: Sequence[str], count: int, extremes: bool
-) -> Iterator[Block]:
-    """Yield a row for each of the first `count` subjects, and with `extremes`, its largest win and loss."""
+def _tally_table(report: Report, metric: Metric, subjects: Sequence[str]) -> Table:
+    """Give each subject a row, with how often it wins and loses. The last such table has peak memory too."""
     lines, are_totals = _chosen_lines(report, metric)
     tallies = {pair[0]: tally for pair, tally in _tallies(lines, are_totals, metric, subjects).items()}
-    whole = total_line(report.sections[0], metric) if len(report.sections) == 1 else None
-    memory = next((each for each in report.metrics if each.name == PEAK_MEMORY), None)
-    if not are_totals:
-        lines = [line for line in lines if not line.section.is_total(line.operation)]
+    columns = [[capitalised(report.labels.metric(metric.name)), *subjects]]
+    for conclusion, word in _words(metric).items():
+        columns.append(
+            [f"{word} in", *(str(tallies[s][conclusion]) if s in tallies else "" for s in subjects)]
+        )
+    if len(report.sections) == 1 and (whole := total_line(report.sections[0], metric)):
+        columns.append(["overall", *(change_or_value(whole.measure(metric, s), metric) for s in subjects)])
+    if memory := _memory_beside(report, metric):
+        columns.append(["peak memory", *(_highest(report, memory, subject) for subject in subjects)])
+    headers, *rows = zip(*columns, strict=True)
+    return Table(headers, rows, numbers=(1, 2))
+
+
+def _extremes_table(report: Report, metric: Metric, subjects: Sequence[str]) -> Table | None:
+    """Give each subject a row, with its largest win and its largest loss."""
+    lines, are_totals = _chosen_lines(report, metric)
+    lines = [line for line in lines if are_totals or not line.section.is_total(line.operation)]
 
     def extreme(subject: str, conclusion: Conclusion) -> list[str]:
         if (found := max(_differences(lines, metric, subject, conclusion), default=None)) is None:
@@ -316,32 +338,17 @@ def _by_subject(
         where = section.title if are_totals else section.operation_label(operation)
         return [change_or_value(line.measure(metric, subject), metric, False), where]
 
-    rows = [
-        [
-            subject,
-            *(str(tallies[subject][each]) if subject in tallies else "" for each in _SHOWN),
-            _highest(report, memory, subject) if memory else "-",
-            *([change_or_value(whole.measure(metric, subject), metric)] if whole else ()),
-        ]
-        for subject in subjects[:count]
-    ]
-    title = capitalised(report.labels.metric(metric.name))
-    yield Table(
-        [
-            title,
-            *(f"{word} in" for word in _words(metric).values()),
-            "peak memory",
-            *(["overall"] if whole else ()),
-        ],
-        rows,
-        numbers=(1, 2, 3),
-    )
-    rows = [[name, *extreme(name, _SHOWN[0]), *extreme(name, _SHOWN[1])] for name in subjects[1:count]]
+    rows = [[name, *extreme(name, _SHOWN[0]), *extreme(name, _SHOWN[1])] for name in subjects]
     rows = [row for row in rows if row[2] or row[4]]
-    if extremes and rows and len(lines) > 1:
-        yield Table(["", "largest win", "", "largest loss", ""], rows)
-    more = [f"The page has {plural(len(subjects) - count, 'more subject')}."] if count < len(subjects) else []
-    yield " ".join([*more, *_how_to_read(report, [], True)])
+    title = capitalised(report.labels.metric(metric.name))
+    return Table([title, "largest win", "", "largest loss", ""], rows) if rows and len(lines) > 1 else None
+
+
+def _memory_beside(report: Report, metric: Metric) -> Metric | None:
+    """Return peak memory if it was measured, and belongs under this metric's table, which is the last."""
+    memory = next((each for each in report.metrics if each.name == PEAK_MEMORY), None)
+    shown = summary_metrics(report)
+    return memory if metric is shown[-1] and memory not in shown else None
 
 
 def _how_to_read(report: Report, metrics: Sequence[Metric], interval: bool) -> Iterator[str]:

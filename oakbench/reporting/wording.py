@@ -102,7 +102,7 @@ def listing(names: Iterable[str], most: int | None = None, separator: str = ", "
     shown: Sequence[str] = list(names)
     if most is not None and len(shown) > most:
         shown = [*shown[:most], f"{len(shown) - most:,} more"]
-    last = " and " if separator == ", " else f"{separator}and "
+    last = " and " if separator == ", " else separator
     return last.join(filter(None, (separator.join(shown[:-1]), *shown[-1:])))
 
 

@@ -8,6 +8,7 @@ profiles:
     scenarios:
       edit_and_snapshot: {files: 50}
   gate:
+    repeats: 6
     rounds: 20
     scenarios:
       edit_and_snapshot: {files: 50}
