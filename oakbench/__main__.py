@@ -1,5 +1,5 @@
 """`python -m oakbench`."""
 
-from oakbench.cli import main
+from oakbench.cli.dispatch import run_as_program
 
-raise SystemExit(main())
+run_as_program()

@@ -5,6 +5,6 @@ import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-from oakbench.cli import main
+from oakbench.cli.dispatch import run_as_program
 
-sys.exit(main(["parity", *sys.argv[1:]]))
+run_as_program(["parity"])

@@ -23,7 +23,7 @@ from oakbench.benchmarks.graders.number import with_decimal_point
 from oakbench.benchmarks.sources.records import REFERENCE, existing_folder, normalise_field_name
 from oakbench.benchmarks.task import SPLITS, Task, as_text, garbage_collection_paused
 from oakbench.documents import loading
-from oakbench.documents.data_folders import absolute
+from oakbench.documents.data_folders import BUNDLED, absolute
 from oakbench.documents.loading import Document, Place
 from oakbench.errors import InputError, unknown
 
@@ -121,7 +121,8 @@ def _with_one_file(entry: Mapping[str, Any], file: Path) -> Mapping[str, Any]:
 
 
 def from_file(path: Path, dataset: Path | None) -> YamlBenchmark:
-    return YamlBenchmark(loading.load(path, "benchmark"), dataset)
+    load = loading.load_remembered if path.is_relative_to(BUNDLED / "scenarios") else loading.load
+    return YamlBenchmark(load(path, "benchmark"), dataset)
 
 
 def from_harbor_folder(folder: Path, dataset: Path | None) -> YamlBenchmark:

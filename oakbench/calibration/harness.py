@@ -204,7 +204,7 @@ def scale(context: CalibrationContext) -> Iterator[Figure]:
         path = _write_repeated_rows(RowsFile(context.scratch / "seed"), count, context.scratch / "many.jsonl")
         commands = {
             "report": ["report", str(path)],
-            "report, with every metric,": ["report", str(path), "--verbose"],
+            "detailed report": ["report", str(path), "--verbose"],
             "parity": ["parity", str(path), str(path)],
         }
         for name, command in commands.items():

@@ -9,7 +9,7 @@ from statistics import median
 
 from oakbench.reporting import sequential, statistics
 from oakbench.reporting.layout import Layout
-from oakbench.reporting.statistics import NoiseFloor, Ratio, log_ratio, margin_floor
+from oakbench.reporting.statistics import NoiseFloor, Ratio, margin_floor
 from oakbench.rows.metrics import PEAK_MEMORY, Metric
 
 FALSE_DISCOVERY_RATE = 0.05
@@ -172,8 +172,7 @@ def _baseline_noise(baseline: Values, control: Values | None, metric: Metric) ->
     """Return the log ratios of the baseline to its control, or without one, of odd rounds to the next."""
     if control:
         return log_ratios(baseline, control, metric)
-    odd = (n for n in baseline if n % 2 and n + 1 in baseline)
-    return [log_ratio(baseline[n], baseline[n + 1], metric.margin) for n in odd]
+    return log_ratios(baseline, {n - 1: value for n, value in baseline.items() if not n % 2}, metric)
 
 
 def _compare_exactly(measure: Measure, baseline: float, metric: Metric) -> None:
@@ -208,7 +207,7 @@ def log_ratios(before: Values, after: Values, metric: Metric) -> list[float]:
 
 
 def _at_least(least: float, values: list[float]) -> list[float]:
-    return values if min(values, default=least) >= least else [max(value, least) for value in values]
+    return values if min(values, default=least) >= least else [v if v > least else least for v in values]
 
 
 def paired_shift(before: Values, after: Values, metric: Metric, stops_early: bool) -> AnyShift | None:

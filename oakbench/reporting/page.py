@@ -1,5 +1,6 @@
 """Renders a report as one HTML file that needs no network and no script."""
 
+import marshal
 import math
 import shlex
 from collections.abc import Iterator, Mapping
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oakbench import __version__
+from oakbench.documents.cache import remembered
 from oakbench.documents.units import amount, format_ratio, plural, printable
 from oakbench.reporting import notes, picture, success_text, summary, text, wording
 from oakbench.reporting.comparison import MetricTable, values_by_operation
@@ -26,8 +28,17 @@ _AXIS_LIMITS = (1.25, 1.5, 2, 4, 9, 16, 25, 100, 400, 2_500, 10_000)
 def template(name: str) -> "jinja2.Template":
     import jinja2
 
+    class CachingLoader(jinja2.FileSystemLoader):
+        """Reuses compiled templates, since compiling takes a tenth of a short run's time."""
+
+        def load(self, environment: jinja2.Environment, name: str, globals: Any = None) -> jinja2.Template:
+            source = self.get_source(environment, name)[0]
+            inputs = f"{jinja2.__version__}{Path(__file__).read_text(encoding='utf-8')}{source}"
+            code = remembered(name, inputs, lambda: marshal.dumps(environment.compile(source, name)))
+            return environment.template_class.from_code(environment, marshal.loads(code), globals)
+
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=CachingLoader(Path(__file__).parent / "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_printable_value,
