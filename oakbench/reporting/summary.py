@@ -150,7 +150,7 @@ def headlines(report: Report, metric: Metric) -> list[str]:
     if len(tallies) > _MOST_HEADLINES:
         count = plural(max(tally.total() for tally in tallies.values()), noun)
         return [
-            f"{len(tallies)} subjects are compared with {subjects[0]}, in {count}.{_overall(report, metric)}"
+            f"{len(tallies)} others are compared with {subjects[0]}, in {count}.{_overall(report, metric)}"
         ]
     label = report.labels.metric(metric.name)
     return [_headline(*pair, tally, metric, label, noun) for pair, tally in tallies.items()]
@@ -362,7 +362,7 @@ def _how_to_read(report: Report, metrics: Sequence[Metric], interval: bool) -> I
         sure = (
             "Brackets hold 95% confidence intervals." if interval else "Differences hold at 95% confidence."
         )
-        yield f"Values are medians, and each ratio compares a subject with {baselines}. {sure}"
+        yield f"Values are medians, and each ratio is against {baselines}. {sure}"
     if advice := notes.rounds_advice(report):
         yield advice
     if any(_shows_recall(report, metric) for metric in metrics):
