@@ -1,4 +1,5 @@
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from oakbench.benchmarks import graders
 from oakbench.benchmarks.environment import BrokenVerifierError
 from oakbench.benchmarks.graders import regex
+from tests.support import ROOT
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
@@ -146,3 +148,9 @@ def test_a_regex_that_would_hang_is_stopped(monkeypatch):
     monkeypatch.setattr(regex, "TIMEOUT_S", 0.05)
     with pytest.raises(BrokenVerifierError, match="did not finish"):
         passes("regex", "^(a|aa)+$", "a" * 80 + "!")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python before 3.11.5, as in Debian 12, matches those wrongly. An atomic group does the same job."""
+    sources = (ROOT / "oakbench").rglob("*.py")
+    assert [path.name for path in sources if re.search(r"(?<!\\)\)[+*?]\+", path.read_text())] == []

@@ -8,7 +8,7 @@ _CONTEXT = 200  # characters on each side of the last digit
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![a-zA-Z])\s*+")
 _BRACE = re.compile(r"\\.|[{}]", re.S)
 _TO_LAST_DIGIT = re.compile(r".*[\d\u00b2\u00b3\u00b9\u00bc-\u00be\u2150-\u215e\u2070-\u2079]", re.S)
-_BETWEEN_BOXES = re.compile(r"(?:[ $,;]|\\[ ,;()]|\\q?quad|\\text\{|\}|\s*+\b(?:and|or)\b\s*+)*+")
+_BETWEEN_BOXES = re.compile(r"(?>(?:[ $,;]|\\[ ,;()]|\\q?quad|\\text\{|\}|\s*+\b(?:and|or)\b\s*+)*)")
 _MAX_BOXES = 20
 _CHOICE = re.compile(r"\\text[a-z]*\{ *\(?[A-Z]\)? *\}")  # the letter of a choice, which its text may follow
 
@@ -49,7 +49,7 @@ _TOKEN = re.compile(
     r"|\\[A-Za-z]++|\\.|[<>!]="
     rf"|(?i:{_OPERATIONS})(?!{_LETTER})"
     r"|(?:[xyz]{2,3}|abc?|bc|(?<=\d)(?:[a-np-z][xyz]|ac|mn))(?![A-Za-z])"  # products of variables
-    rf"|(?P<word>{_LETTER}(?:['\u2019]?{_LETTER})++\.?|(?![A-Za-z]){_LETTER}"
+    rf"|(?P<word>{_LETTER}(?>(?:['\u2019]?{_LETTER})+)\.?|(?![A-Za-z]){_LETTER}"
     r"|(?<!\S)(?:[aAI](?= [\w$])|[A-Ea-e][.)](?= )|[A-Za-z]-[a-z]{4,})|(?<![A-Za-z])(?:[A-Za-z]\.){2,}"
     r"|(?:(?<=\d)|(?<=\d ))(?:[ghlmsACFJLNVW]|(?<= )K)(?![\w(])|\u00b0 ?[CF]\b))"
 )

@@ -29,7 +29,8 @@ _PI = re.compile(r"\u03c0|(?<![\\A-Za-z])pi(?![A-Za-z])")
 _ROOT = re.compile(r"\u221a(?:\(([^()]*)\)|([\d.]+|[a-z]))")
 _ONLY_WORDS = re.compile(r"[A-Za-z]{4,}(?: [A-Za-z]+)*")
 _UNIT_AT_END = re.compile(
-    r"(?<=\S)(?:(?:\s|\\[ ,;])*+\\(?:text[a-z]*|mbox|mathrm)\s*+\{(?P<text>[^{}\d]++)\}| (?P<word>[a-z]{2,}))"
+    r"(?<=\S)(?:(?>(?:\s|\\[ ,;])*)\\(?:text[a-z]*|mbox|mathrm)\s*+\{(?P<text>[^{}\d]++)\}"
+    r"| (?P<word>[a-z]{2,}))"
     r"(?:\^\{?\d\}?)?$"
 )
 _VARIABLE = re.compile(r"(?<![\\A-Za-z])[A-Za-z](?![A-Za-z])")

@@ -54,8 +54,8 @@ _CURRENCY_CODE = re.compile(r"\b(?:USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|Rs\.?
 _PRODUCT = re.compile(r"(?<=\S) \* (?=\S)|(?<=[\w)])\*(?=[\w(])")
 _GROUP_MARK = "[,'\u2019 ]"
 _GROUPED = (
-    rf"[1-9]\d{{0,2}}(?P<mark>{_GROUP_MARK})\d{{3}}(?:(?P=mark)\d{{3}})*+(?!\d)"
-    r"|[1-9]\d?(?:,\d\d(?!\d))++,\d{3}"
+    rf"[1-9]\d{{0,2}}(?P<mark>{_GROUP_MARK})\d{{3}}(?>(?:(?P=mark)\d{{3}})*)(?!\d)"
+    r"|[1-9]\d?(?>(?:,\d\d(?!\d))+),\d{3}"
 )
 _DECIMAL = rf"(?:(?:{_GROUPED}|\d++)(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d++)?"
 _CURRENCY = "[$\u20ac\xa3\xa5\u20b9]"
