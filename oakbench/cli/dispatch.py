@@ -134,7 +134,9 @@ def _dispatch(words: list[str]) -> int:
     parser = _Parser(prog=f"oakbench {words[0]}", description=execute.__doc__, allow_abbrev=False)
     configure(parser)
     show_progress_messages()
-    parse = parser.parse_intermixed_args if parser.get_default("intermixed") else parser.parse_args
+    # While it parses intermixed arguments, argparse hides the positional ones, even from the help.
+    is_intermixed = parser.get_default("intermixed") and words[1:] not in (["-h"], ["--help"])
+    parse = parser.parse_intermixed_args if is_intermixed else parser.parse_args
     code: int = execute(parse(words[1:]))
     return code
 

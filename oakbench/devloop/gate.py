@@ -42,7 +42,7 @@ from oakbench.devloop.verdict_text import render
 from oakbench.environment import is_script
 from oakbench.errors import RunStoppedError
 from oakbench.execution.counters import COUNTED_METRICS, find_counters
-from oakbench.reporting.report import describe_projects
+from oakbench.reporting.disclosures import describe_projects
 from oakbench.results import reader
 from oakbench.results.labels import Labels
 from oakbench.results.reader import RowsFile

@@ -148,12 +148,12 @@ def _conclusion(verdict: Verdict, in_full: bool) -> Iterator[str]:
         listed = f": {wording.listing(names, separator='; ')}" if in_full else ""
         yield (
             f"{plural(screened, 'operation')} got only a quick check, and showed no large change{listed}. "
-            "--budget checks all in full."
+            "Give a --budget in seconds to check those fully."
         )
     if undecided := found.count(State.UNDECIDED):
         is_short_of_time = verdict.verdict is Result.INCONCLUSIVE and not verdict.unjudged
         advice = f" About --budget {verdict.budget_needed_s} would settle it." if is_short_of_time else ""
-        start = "The gate stopped early, so " if verdict.verdict is Result.REGRESSED else ""
+        start = "Measuring stopped early, so " if verdict.verdict is Result.REGRESSED else ""
         count = plural(undecided, "other operation" if start else "operation")
         yield f"{start}{count} had too few rounds to rule out a {threshold} change.{advice}"
     if verdict.verdict is Result.INCONCLUSIVE and verdict.unjudged:

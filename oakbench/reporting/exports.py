@@ -12,7 +12,8 @@ from urllib.parse import quote
 from oakbench.documents.loading import read_schema
 from oakbench.documents.units import plural, printable
 from oakbench.errors import InputError, pick
-from oakbench.reporting.samples import Cell, Group, Samples
+from oakbench.reporting.cells import Cell
+from oakbench.reporting.samples import Group, Samples
 from oakbench.rows.metrics import TIME, Metric
 
 _AGENT_PARAMETERS = ("solver", "agent", "model", "instruction_level", "contended")

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from oakbench.documents.data_folders import DataFolders
 from oakbench.errors import InputError, unknown
-from oakbench.reporting.samples import Cell, Conditions, Group, Samples
+from oakbench.reporting.cells import Cell
+from oakbench.reporting.samples import Conditions, Group, Samples
 from oakbench.rows.contracts import Contract
 from oakbench.rows.metrics import Metric
 
@@ -136,6 +137,7 @@ def within_run(
     chosen = (group for c, group in samples.groups.items() if include_agents or not (c.agent or c.solver))
     groups = {pool.group.conditions: pool for pool in pool_machines(chosen)}
     titles = _titles(list(groups))
+    failed = {problem.subject for problem in samples.problems if problem.status != "skipped"}
     if len({(c.lane, c.workload) for c in titles}) < len(titles):
         warnings.append(
             "rows from different machines, profiles or versions are not pooled: each has its table"
@@ -147,9 +149,9 @@ def within_run(
         if not arms:
             continue
         first = next(iter(arms.values()))
-        if baseline not in (None, first.subject):
+        if (baseline or order[0] in failed) and first.subject != order[0]:
             warnings.append(
-                f"{titles[conditions]}: {baseline} measured nothing; {first.subject} is the baseline"
+                f"{conditions.scenario}: {order[0]} measured nothing; {first.subject} is the baseline"
             )
         if len(group.runs) > 1:
             warnings.append(f"{titles[conditions]} pools {len(group.runs):,} runs; no pair spans two of them")

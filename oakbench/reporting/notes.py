@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from oakbench.command_semantics import DEFAULT_TRACK
 from oakbench.documents.units import amount, plural
+from oakbench.reporting.choosing import summary_metrics
 from oakbench.reporting.comparison import EQUIVALENT_WITHIN
+from oakbench.reporting.disclosures import compatibility_notes, disclosures, project_lines
 from oakbench.reporting.report import RECALL, Report
 from oakbench.reporting.success_text import success_method
 from oakbench.reporting.wording import listing, noise_words, sentence
@@ -20,7 +22,8 @@ _LARGE_BACKGROUND_SHARE = 0.2
 
 def rounds_advice(report: Report) -> str | None:
     """Say how many rounds an interval would take, if some comparison has too few."""
-    results = report.results(report.metrics[0].name, totals=True) if report.metrics else ()
+    metrics = summary_metrics(report) if report.metrics else ()
+    results = (result for metric in metrics for result in report.results(metric.name, totals=True))
     needed = max((result.measure.rounds_needed or 0 for result in results), default=0)
     if any(source.stops_early for source in report.sources):
         return "A plain value had too few rounds to be compared." if needed else None
@@ -65,11 +68,11 @@ def essentials(report: Report) -> Iterator[str]:
         cell.remarks.truncated for s in report.sources for *_, cell in s.cells()
     ):
         yield f"Tokens count the first {SHOWN_CHARACTERS:,} characters of an output, which an agent sees."
-    durability = {name: entry.policy.get("durability") for name, entry in report.disclosures().items()}
+    durability = {name: entry.policy.get("durability") for name, entry in disclosures(report).items()}
     if len(set(filter(None, durability.values()))) > 1:
         yield from _said_once({name: [text] for name, text in durability.items() if text})
-    base = report.disclosures().get(report.sections[0].baseline)
-    for name, entry in report.disclosures().items():
+    base = disclosures(report).get(report.sections[0].baseline)
+    for name, entry in disclosures(report).items():
         if base and entry.kind == base.kind:
             yield from (f"{name}: {text}" for text in entry.texts if text not in base.texts)
 
@@ -81,14 +84,14 @@ def caveats(report: Report) -> Iterator[str]:
     yield from _hidden_costs(report)
     if report.best:
         yield "The best settings are chosen afterwards, for each operation, which flatters them a little."
-    yield from _said_once(report.notes())
-    disclosures = report.disclosures().items()
-    yield from _said_once({name: [*entry.policy.values(), *entry.texts] for name, entry in disclosures})
+    yield from _said_once(compatibility_notes(report))
+    entries = disclosures(report).items()
+    yield from _said_once({name: [*entry.policy.values(), *entry.texts] for name, entry in entries})
 
 
 def _workload(report: Report) -> Iterator[str]:
     """Describe the user's repository, and the track if the whole report is of an unusual one."""
-    yield from map(sentence, report.projects())
+    yield from map(sentence, project_lines(report))
     tracks = {s.layout.conditions.track for s in report.sections if not s.layout.contract.of_commands}
     if len(tracks) == 1 and (track := tracks.pop()) != DEFAULT_TRACK:
         yield f"The commands are those of the track {track}: {report.labels.track(track)}."
@@ -119,7 +122,7 @@ def _uncommitted_files(report: Report) -> Iterator[str]:
 
 def _large_omissions(report: Report) -> Iterator[str]:
     """Yield what a subject's figures leave out: its daemons, much of an output, or much background work."""
-    recalls: dict[str, tuple[float, str]] = {}
+    recalls: dict[str, tuple[float, str, str]] = {}
     background: dict[str, tuple[float, str]] = {}
     with_daemons: dict[str, None] = {}
     for section in report.sections:
@@ -129,11 +132,9 @@ def _large_omissions(report: Report) -> Iterator[str]:
             label = section.operation_label(operation)
             stated = {subject: section.median(RECALL, operation, subject) for subject in line}
             for subject, measure in line.items():
-                recall = stated[subject]
-                if recall is not None and recall < _LOW_RECALL * max(
-                    filter(None, stated.values()), default=0
-                ):
-                    recalls[subject] = min(recalls.get(subject, (1, "")), (recall, label))
+                recall, best = stated[subject], max(stated, key=lambda name: stated[name] or 0)
+                if recall is not None and recall < _LOW_RECALL * (most := stated[best] or 0):
+                    recalls[subject] = min(recalls.get(subject, (1, "", "")), (recall / most, label, best))
                 if section.median(_DAEMONS, operation, subject) is not None:
                     with_daemons[subject] = None
                 cpu_ms = section.median(_BACKGROUND, operation, subject) or 0
@@ -141,8 +142,8 @@ def _large_omissions(report: Report) -> Iterator[str]:
                     background[subject] = max(background.get(subject, (0, "")), (cpu_ms, label))
     if with_daemons:
         yield f"For {listing(with_daemons, 3)}, peak memory leaves out that of a daemon or a server."
-    for subject, (recall, label) in recalls.items():
-        yield f'{subject} prints only {recall:.0%} of the expected information for "{label}".'
+    for subject, (share, label, best) in recalls.items():
+        yield f'For "{label}", {subject} prints only {share:.0%} of the information that {best} does.'
     for subject, (cpu_ms, label) in background.items():
         yield f'{subject} goes on for {amount(cpu_ms, "ms")} of CPU time after "{label}", which is not timed.'
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from oakbench import __version__
 from oakbench.documents.cache import remembered
 from oakbench.documents.units import amount, format_ratio, plural, printable
-from oakbench.reporting import notes, picture, success_text, summary, text, wording
+from oakbench.reporting import choosing, notes, picture, success_text, text, wording
 from oakbench.reporting.comparison import MetricTable, values_by_operation
+from oakbench.reporting.headlines import headlines
 from oakbench.reporting.problems import problem_lines
 from oakbench.reporting.report import RECALL, Report, Section
 from oakbench.reporting.trial_pages import TrialPages
@@ -63,7 +64,8 @@ def template(name: str) -> "jinja2.Template":
         "raw_samples": _raw_samples,
         "RECALL": RECALL,
         "success_text": success_text,
-        "summary": summary,
+        "choosing": choosing,
+        "headlines": headlines,
         "text": text,
         "version": __version__,
         "wording": wording,

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from oakbench.documents.units import amount
+from oakbench.reporting.choosing import Line, compared_subjects, notable_lines
 from oakbench.reporting.comparison import TOTAL, Conclusion, Measure
 from oakbench.reporting.report import RECALL, Report, Section
 from oakbench.reporting.success import Success
 from oakbench.reporting.success_text import solved_words, success_title
-from oakbench.reporting.summary import Line, compared_subjects, notable_lines
 from oakbench.reporting.wording import capitalised, change_or_value
 from oakbench.rows.metrics import Metric
 

@@ -18,10 +18,9 @@ from oakbench.reporting.comparison import (
     values_by_operation,
 )
 from oakbench.reporting.layout import Layout
-from oakbench.reporting.samples import Problem, Remarks, Samples
+from oakbench.reporting.samples import Problem, Samples
 from oakbench.reporting.statistics import Ratio
 from oakbench.reporting.success import Success, is_named, successes
-from oakbench.reporting.wording import listing
 from oakbench.results.labels import Labels
 from oakbench.rows.contracts import COMMON_KEYS, Contract
 from oakbench.rows.metrics import PEAK_MEMORY, TIME, Metric
@@ -102,14 +101,6 @@ class LocatedComparison(NamedTuple):
     base: Measure | None
 
 
-class Disclosure(NamedTuple):
-    """What must be read with the times of a subject or an agent."""
-
-    kind: str | None
-    policy: dict[str, str]
-    texts: list[str]
-
-
 class Loss(NamedTuple):
     where: str
     operation: str
@@ -185,56 +176,6 @@ class Report:
                         Loss(where, operation, other, ratio and ratio.inverse(), base.median, measure.median)
                     )
         return sorted(found, key=lambda loss: -loss.ratio.size if loss.ratio else -float("inf"))
-
-    def notes(self) -> dict[str, list[str]]:
-        """Return each subject's compatibility notes, each with the operations that it is true of."""
-        found: dict[str, dict[str, dict[str, None]]] = {}
-        for source in self.sources:
-            for group, label, operation, cell in source.cells():
-                words = source.labels[group.conditions.lane].operation(operation, group.conditions.scenario)
-                own = found.setdefault(label, {})
-                for note in (
-                    () if cell.remarks.is_total else filter(None, [cell.note, *_remarks(cell.remarks)])
-                ):
-                    own.setdefault(note, {})[f'"{words}"'] = None
-                if cell.remarks.transport:
-                    own[f"It reaches its server by {cell.remarks.transport}."] = {}
-        return {
-            label: [f"In {listing(places)}: {note}" if places else note for note, places in own.items()]
-            for label, own in found.items()
-        }
-
-    def disclosures(self) -> dict[str, Disclosure]:
-        """Return the disclosures of each subject whose commands were timed, and of each agent that ran."""
-        ran = {
-            label
-            for section in self.sections
-            for label in section.layout.columns
-            if label != section.layout.control
-        }
-        ran |= {each.subject for success in self.successes for each in success.subjects}
-        if len(self.sources) > 1:
-            ran = {
-                arm.subject for s in self.sources for g in s.groups.values() for arm in g.labelled().values()
-            }
-        found = {}
-        for manifest in self.manifests():
-            for name, entry in _entries(manifest, "subjects"):
-                if name in ran and isinstance(entry.get("disclosures"), list):
-                    policy = entry["policy"] if isinstance(entry.get("policy"), dict) else {}
-                    texts = (
-                        {key: str(text) for key, text in policy.items()},
-                        list(map(str, entry["disclosures"])),
-                    )
-                    found[name] = Disclosure(str(entry.get("kind")), *texts)
-            for name, entry in _entries(manifest, "agents"):
-                if entry.get("path") and isinstance(entry.get("disclosures"), list):
-                    found[f"the agent {name}"] = Disclosure(None, {}, list(map(str, entry["disclosures"])))
-        return found
-
-    def projects(self) -> Iterator[str]:
-        """Return lines that say what --repo measured, and what it left out."""
-        return iter(dict.fromkeys(line for each in self.manifests() for line in describe_projects(each)))
 
     def manifests(self) -> list[dict[str, Any]]:
         found = (source.file.manifest() for source in self.sources)
@@ -324,14 +265,6 @@ def build_report(
     return report
 
 
-def _entries(manifest: Mapping[str, Any], key: str) -> list[tuple[str, dict[str, Any]]]:
-    """Return the named entries in a part of a manifest, skipping any that are malformed."""
-    part = manifest.get(key)
-    if not isinstance(part, dict):
-        return []
-    return [(name, entry) for name, entry in part.items() if isinstance(entry, dict)]
-
-
 def _is_in_every_section(sections: Sequence[Section], metric: Metric) -> bool:
     return all(next(values_by_operation(section.layout, metric), None) for section in sections)
 
@@ -356,13 +289,6 @@ def _best_of_kind_sections(sections: Sequence[Section], metric: Metric) -> list[
         for (section, (layout, winners)), table in zip(found, tables, strict=True)
         if table
     ]
-
-
-def _remarks(remarks: Remarks) -> Iterator[str]:
-    if remarks.truncated:
-        yield "It printed more than an agent is shown. Tokens are counted in that part, and facts in all."
-    if remarks.pipe_faults:
-        yield f"When piped, it fails the check {', '.join(remarks.pipe_faults)}."
 
 
 def lane_specific_metrics(contract: Contract) -> list[str]:
@@ -390,22 +316,3 @@ def _warnings(source: Samples) -> Iterator[str]:
         yield source.unchecked_warning
     for subject in sorted(source.background_killed):
         yield f"{subject} left work running past the wait, so it used more CPU time than is shown"
-
-
-def describe_projects(manifest: Mapping[str, Any]) -> Iterator[str]:
-    """Say which files a run with --repo measured, and which it left out."""
-    for _, facts in _entries(manifest, "fixtures"):
-        if isinstance(facts.get("excluded"), dict):
-            files, repo, revision = map(facts.get, ("files", "repo", "revision"))
-            history = (
-                f"with its {plural(facts['commits'], 'commit')}"
-                if "commits" in facts
-                else "without its history"
-            )
-            yield f"The work is on {files} files of {repo} at {str(revision)[:12]}, {history}"
-            if from_lfs := facts.get("lfs_files"):
-                yield f"It has {from_lfs} from Git LFS, as ordinary files with their real bytes"
-            for reason, paths in facts["excluded"].items():
-                listed = list(map(str, paths)) if isinstance(paths, list) else []
-                first = ", ".join([*listed[:3], "..."] if len(listed) > 3 else listed)
-                yield f"It leaves out {first}: {reason}"

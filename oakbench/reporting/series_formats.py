@@ -87,7 +87,7 @@ def remarks(history: History) -> Iterator[str]:
     if unsettled := sum(series.unsettled for series in history.series):
         yield (
             f"{unsettled:,} of the {plural(steps, 'comparison')} between neighbouring builds had too few "
-            "rounds to show such a change or rule it out. A larger --budget would settle them."
+            "rounds to show such a change or rule it out. More rounds would settle them."
         )
     elif steps:
         yield "Every comparison between neighbouring builds is settled."

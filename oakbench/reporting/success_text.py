@@ -83,11 +83,13 @@ def _label(name: str) -> str:
 def success_method(successes: Sequence[Success]) -> Iterator[str]:
     if any(success.cohort.scripted for success in successes):
         yield _SCRIPTED
-    if any(not success.cohort.scripted for success in successes):
-        yield (
-            f"Brackets hold {CONFIDENCE:.0%} confidence intervals, and a point is one percentage point. "
-            "A cost per solved trial includes what the unsolved ones cost."
-        )
+    rated = [each for success in successes for each in success.subjects if each.rate]
+    if rated:
+        yield f"Brackets hold {CONFIDENCE:.0%} confidence intervals."
+    if any(each.against for each in rated):
+        yield "A point is one percentage point."
+    if any(0 < each.solved < each.trials for each in rated):
+        yield "A figure per solve includes what the unsolved trials used."
     if any(k > 1 for success in successes for each in success.subjects for k in each.repeated):
         yield "pass@k is the chance that at least one of k tries solves a task, and pass^k that all do."
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from oakbench.documents.units import amount, plural
-from oakbench.reporting import notes, summary
+from oakbench.reporting import notes
 from oakbench.reporting.comparison import TOTAL, MetricTable
+from oakbench.reporting.headlines import headlines
 from oakbench.reporting.markup import Block, Heading, Items, Table
 from oakbench.reporting.problems import problem_lines
 from oakbench.reporting.report import RECALL, Report, Section
@@ -23,7 +24,7 @@ _MAX_LOSSES = 10
 def blocks(report: Report) -> Iterator[Block]:
     yield from success_blocks(report.successes)
     if report.sections:
-        yield from ("", *summary.headlines(report, report.metrics[0]))
+        yield from ("", *headlines(report, report.metrics[0]))
     tables = list(_tables(report))
     yield from tables
     if report.subject and report.metrics:

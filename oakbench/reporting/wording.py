@@ -36,8 +36,10 @@ def ratio_words(ratio: Ratio, name: str, unit: str, interval: bool = True) -> st
     word = direction(ratio.estimate >= 1, name, unit)
     factor = ratio if ratio.estimate >= 1 else ratio.inverse()
     if factor is None:
-        return "none"
-    words = f"{format_ratio(factor.estimate)}x {word}"
+        return "down to 0"
+    if (number := format_ratio(factor.estimate)) == format_ratio(1):
+        return f"under 1% {word}"
+    words = f"{number}x {word}"
     if not interval or (factor.low is None and factor.high is None):
         return words
     low, high = ("?" if bound is None else format_ratio(bound) for bound in (factor.low, factor.high))

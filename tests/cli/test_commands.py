@@ -136,7 +136,7 @@ def test_doctor_goes_on_past_an_agent_that_is_declared_wrongly(tmp_path, monkeyp
     write(tmp_path / "data/config/agents.toml", agents)
     monkeypatch.setenv("OAKBENCH_CACHE", str(tmp_path / "empty"))
     monkeypatch.setenv("PATH", str(tmp_path))
-    out = cli("doctor", "--data", tmp_path / "data").out
+    out = cli("doctor", "--data", tmp_path / "data").said
     assert "on PYTHONPATH" in out
     assert "b.py is not a readable file" in out
     assert "Noise" in out

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from oakbench.reporting.markup import wrap
@@ -94,6 +94,48 @@ def test_a_ratio_that_the_medians_contradict_is_explained_where_both_are_shown(t
     assert "*" not in report(tmp_path, paired_rows({"a": 2}), "--verbose").out
 
 
+def test_a_sum_does_not_hide_that_most_operations_got_slower(tmp_path):
+    times = {"git": {"a": 1, "b": 1, "c": 1000}, "jj": {"a": 3, "b": 3, "c": 1000}}
+    rows = [
+        row(subject=subject, scenario=scenario, operation=name, round=n, wall_ms=value + n / 1000)
+        for subject, own in times.items()
+        for name, value in own.items()
+        for scenario in "xyz"
+        for n in range(10)
+    ]
+    said = report(tmp_path, rows).said
+    assert "slower than git in 6 of 9 operations" in said and "the sum of a scenario's operations" in said
+    old, new = (
+        write_rows(tmp_path / name, [each | {"subject": "git"} for each in rows if each["subject"] == name])
+        for name in times
+    )
+    assert cli("report", old, new).said.count("2.99x slower") == 6
+
+
+def test_peak_memory_is_compared_only_in_the_work_that_every_subject_did(tmp_path):
+    rows = [
+        row(operation="a", peak_rss_bytes=5e6),
+        row(operation="b", peak_rss_bytes=9e7),
+        row(operation="a", subject="jj", peak_rss_bytes=2e7),
+    ]
+    assert "Highest peak memory 5.00 MB 20.0 MB" in report(tmp_path, rows).said
+
+
+def test_a_failure_is_in_the_headline_and_its_cell_and_a_replaced_baseline_is_named(tmp_path):
+    rows = paired_rows({"a": 0.5, "b": 0.5, "c": 0.5})
+    fails = [e | {"status": "failed"} if (e["subject"], e["operation"]) == ("jj", "c") else e for e in rows]
+    said = report(tmp_path, fails).said
+    assert "in all 2 operations. jj failed some of the work" in said and re.search(r" c \S+ ms failed", said)
+    assert "every result was checked" not in said
+    no_baseline = [each | {"status": "failed"} if each["subject"] == "git" else each for each in rows]
+    assert "git measured nothing; jj is the baseline" in report(tmp_path, no_baseline).said
+
+
+def test_too_few_rounds_are_not_called_a_tie(tmp_path):
+    rows = [*paired_rows({"a": 2}), row(subject="third", operation="a")]
+    assert "third has too few rounds to be compared with git" in report(tmp_path, rows).said
+
+
 def test_a_noise_floor_is_not_given_from_a_few_pairs(tmp_path):
     for rounds, is_given in ((4, False), (10, True)):
         said = report(tmp_path, paired_rows({"a": 2}, rounds), "--verbose").said
@@ -102,6 +144,7 @@ def test_a_noise_floor_is_not_given_from_a_few_pairs(tmp_path):
 
 @given(st.floats(0.001, 1000), st.floats(1.01, 3))
 def test_a_ratio_and_its_inverse_differ_only_in_their_word(estimate, spread):
+    assume(abs(estimate - 1) > 0.01)
     ratio = Ratio(estimate, estimate / spread, estimate * spread)
     factor, word, low, high = re.fullmatch(
         r"(\S+)x (\w+) \[(\S+), (\S+)\]", ratio_words(ratio, "", "ms")

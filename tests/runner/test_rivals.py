@@ -22,7 +22,7 @@ def test_a_rival_passes_every_oracle(subject, tmp_path):
     has_daemon = subject in ("git_fsmonitor", "jj_watchman", "hg_chg")
     assert {row["daemon_cpu_ms"] is not None for row in ran.rows} == {has_daemon}
     assert ("leaves out that of a daemon" in ran.said) == has_daemon
-    assert "to reach the disk" in (details := ran.details) and "maintenance" in details
+    assert "flushed to disk" in (details := ran.details) and "maintenance" in details
 
 
 @pytest.mark.parametrize("subject", RIVALS)
