@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from oakbench.documents import placeholders
-from oakbench.documents.data_folders import DataFolders, StrPath
+from oakbench.documents.data_folders import DataFolders
 from oakbench.documents.loading import Place
+from oakbench.documents.paths import StrPath
 from oakbench.documents.placeholders import Command
 from oakbench.errors import pick, unknown
 

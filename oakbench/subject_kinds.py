@@ -9,8 +9,9 @@ from typing import Any
 
 from oakbench.command_semantics import OPERATION_PLACEHOLDERS, Semantics, load_semantics
 from oakbench.documents import placeholders
-from oakbench.documents.data_folders import DataFolders, StrPath
+from oakbench.documents.data_folders import DataFolders
 from oakbench.documents.loading import Document, Place
+from oakbench.documents.paths import StrPath
 from oakbench.documents.placeholders import MACHINE_PATHS, Command
 from oakbench.errors import unknown
 from oakbench.fixtures.recipe import IgnoreFile

@@ -12,7 +12,7 @@ from pathlib import Path
 from oakbench.catalog import Catalog, load_catalog
 from oakbench.catalog.agents import Agent, Mode
 from oakbench.documents import placeholders
-from oakbench.documents.data_folders import StrPath, absolute
+from oakbench.documents.paths import StrPath, absolute
 from oakbench.environment import base_env, find_program
 from oakbench.errors import InputError, pick
 from oakbench.vcs.server import LOOPBACK

@@ -12,7 +12,7 @@ from oakbench.benchmarks.base import Benchmark
 from oakbench.benchmarks.sources.files import read_table
 from oakbench.benchmarks.sources.records import Record, id_of, key_of, normalise_field_name, read_records
 from oakbench.benchmarks.task import as_text, garbage_collection_paused
-from oakbench.documents.data_folders import absolute
+from oakbench.documents.paths import absolute
 from oakbench.errors import InputError, suggestion
 
 _FIELDS = ("task_id", "output")

@@ -23,8 +23,9 @@ from oakbench.benchmarks.graders.number import with_decimal_point
 from oakbench.benchmarks.sources.records import REFERENCE, existing_folder, normalise_field_name
 from oakbench.benchmarks.task import SPLITS, Task, as_text, garbage_collection_paused
 from oakbench.documents import loading
-from oakbench.documents.data_folders import BUNDLED, absolute
+from oakbench.documents.data_folders import BUNDLED
 from oakbench.documents.loading import Document, Place
+from oakbench.documents.paths import absolute
 from oakbench.errors import InputError, unknown
 
 

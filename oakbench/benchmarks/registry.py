@@ -13,7 +13,8 @@ from oakbench.documents import loading
 from oakbench.errors import InputError, unknown
 
 if TYPE_CHECKING:
-    from oakbench.documents.data_folders import DataFolders, StrPath
+    from oakbench.documents.data_folders import DataFolders
+    from oakbench.documents.paths import StrPath
 
 FOLDER = "scenarios/benchmarks"
 FILE = "benchmark.yaml"
@@ -51,7 +52,8 @@ def load_benchmark(
     name_or_dir: "StrPath", *, data_dir: "StrPath | None" = None, dataset: "StrPath | None" = None
 ) -> Benchmark:
     """Open a benchmark by its name or else its path. `dataset` is its public dataset's folder or file."""
-    from oakbench.documents.data_folders import DataFolders, absolute
+    from oakbench.documents.data_folders import DataFolders
+    from oakbench.documents.paths import absolute
 
     public = None if dataset is None else absolute(dataset)
     if public and not public.exists():

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from oakbench.catalog.agents import Agent, Prices, load_agents, load_prices
 from oakbench.command_semantics import Semantics, load_semantics
-from oakbench.documents.data_folders import DataFolders, StrPath
+from oakbench.documents.data_folders import DataFolders
+from oakbench.documents.paths import StrPath
 from oakbench.errors import InputError, unknown
 from oakbench.rows.contracts import load_contracts
 from oakbench.rows.metrics import Metric, load_metrics

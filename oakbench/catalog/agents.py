@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from oakbench.documents import placeholders
-from oakbench.documents.data_folders import DataFolders, absolute
+from oakbench.documents.data_folders import DataFolders
 from oakbench.documents.formats import MAX_BYTES, read_text
 from oakbench.documents.loading import Place
+from oakbench.documents.paths import absolute
 from oakbench.documents.placeholders import MACHINE_PATHS, Command
 from oakbench.errors import unknown
 from oakbench.subjects import absolute_program

@@ -191,7 +191,7 @@ def host_settings(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _absolute_paths(given: list[str] | None) -> tuple[str, ...] | None:
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     return tuple(str(absolute(path)) for path in given) if given else None
 

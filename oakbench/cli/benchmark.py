@@ -147,7 +147,7 @@ def absolute_solver(name: str) -> str:
 def benchmark_settings(args: argparse.Namespace) -> dict[str, Any]:
     from oakbench.agent_workflow.solvers import TASK_LANE
     from oakbench.benchmarks.registry import all_benchmarks
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     return {
         **options.settings(args, TASK_LANE),
@@ -232,7 +232,7 @@ def execute_regrade(args: argparse.Namespace) -> int:
     from oakbench.benchmarks.registry import all_benchmarks
     from oakbench.benchmarks.regrading import Regrading
     from oakbench.cli import progress
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
     from oakbench.results.reader import RowsFile
 
     old = RowsFile(RowsFile(args.run).path.resolve())  # latest.jsonl will move to the new run
@@ -297,7 +297,7 @@ def configure_new(parser: argparse.ArgumentParser) -> None:
 def execute_new(args: argparse.Namespace) -> int:
     """Create a benchmark of your own: a folder with a benchmark.yaml and two example tasks."""
     from oakbench.benchmarks.registry import FOLDER, create_benchmark
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     if args.data and ("/" in args.name or args.name.startswith((".", "~"))):
         raise InputError(f"with --data, {args.name!r} must be a name, and no path")

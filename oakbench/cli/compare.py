@@ -146,7 +146,7 @@ def execute_compare(args: argparse.Namespace) -> int:
 
 def _groups(args: argparse.Namespace) -> "Groups":
     from oakbench.comparisons.parameters import listed_values, name_commands, scanned_values
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     if not args.commands:
         raise InputError("name the commands to compare, each in quotes: oakbench compare 'CMD A' 'CMD B'")

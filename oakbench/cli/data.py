@@ -110,7 +110,7 @@ def configure_init(parser: argparse.ArgumentParser) -> None:
 def execute_init(args: argparse.Namespace) -> int:
     """Create a data folder of your own, with a small example lane to edit. Existing files are not changed."""
     from oakbench.catalog.scaffold import create_data_folder
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     root = absolute(args.folder)
     written, kept = create_data_folder(root)

@@ -40,7 +40,7 @@ def execute_grade(args: argparse.Namespace) -> int:
     from oakbench.agent_workflow.sandbox.task_sandbox import Host
     from oakbench.benchmarks import load_benchmark
     from oakbench.benchmarks.answers import read_solvers
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
     from oakbench.evaluation import evaluate
     from oakbench.reporting.markup import Items, as_markdown, as_terminal
     from oakbench.reporting.success_text import success_blocks, success_method

@@ -120,7 +120,7 @@ def configure_import(parser: argparse.ArgumentParser) -> None:
 def execute_import(args: argparse.Namespace) -> int:
     """Import a Harbor job as a run, with a row and a file for each trial, and print a report."""
     from oakbench.catalog import load_catalog
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
     from oakbench.harbor_bridge.importing import JobImport
 
     job = JobImport(absolute(args.job), load_catalog())

@@ -148,7 +148,7 @@ def add_results(parser: argparse.ArgumentParser) -> None:
 
 def results_folder(args: argparse.Namespace) -> Path:
     """Return --results. If the default would lie in --source, which must not change, it is in the cache."""
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     folder, source = absolute(args.results or "results"), getattr(args, "source", None)
     if args.results or not source or not folder.resolve().is_relative_to(absolute(source).resolve()):
@@ -367,7 +367,7 @@ def programs(assignments: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 def settings(args: argparse.Namespace, lane: str) -> dict[str, Any]:
     """Return the run settings that the flags of `add_scenario_flags` or `add_rounds` give."""
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
     from oakbench.scenarios.lanes import worker_count
 
     paths = {

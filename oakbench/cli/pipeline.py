@@ -60,7 +60,7 @@ def read_input(path: Path) -> str:
 def solver_settings(args: argparse.Namespace, solvers: list[str], **extra: Any) -> dict[str, Any]:
     from oakbench.agent_workflow.solvers import TASK_LANE
     from oakbench.cli.benchmark import absolute_solver
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     paths: dict[str, Any] = {
         name: str(absolute(path))
@@ -114,7 +114,7 @@ def execute_run(args: argparse.Namespace) -> int:
     from oakbench.agent_workflow.project.run import ProjectRequest, ProjectRun
     from oakbench.agent_workflow.solvers import PIPELINE
     from oakbench.cli import progress
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     options.reject_flags(args, _NOT_FOR_PIPELINES, "one walk of a pipeline")
     project, results = absolute(args.project).resolve(), options.results_folder(args).resolve()

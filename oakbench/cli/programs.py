@@ -178,7 +178,7 @@ def execute_subject(args: argparse.Namespace) -> int:
 def _add_subject(args: argparse.Namespace) -> int:
     from oakbench.catalog import load_catalog
     from oakbench.catalog.scaffold import add_subject
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
     from oakbench.subjects import absolute_program
     from oakbench.subjects.discovery import find_build
 

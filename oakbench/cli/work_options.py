@@ -57,7 +57,7 @@ def add(parser: argparse.ArgumentParser) -> None:
 def settings(args: argparse.Namespace, **more: Any) -> "WorkSettings":
     from oakbench.comparisons.work import WorkSettings
     from oakbench.devloop.setup import LANE
-    from oakbench.documents.data_folders import absolute
+    from oakbench.documents.paths import absolute
 
     lanes = args.lanes or (LANE,)
     chosen = options.settings(args, lanes[0]) | {"runs": None, "threshold": args.threshold, **more}

@@ -10,15 +10,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from oakbench.documents.paths import absolute
+from oakbench.errors import InputError
+
 _Value = TypeVar("_Value")
 _FOLDER = "parsed"
 
 
 def cache_dir() -> Path:
     if chosen := os.environ.get("OAKBENCH_CACHE"):
-        return Path(os.path.abspath(os.path.expanduser(chosen)))
-    base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(os.path.abspath(os.path.expanduser(base)), "oakbench")
+        return absolute(chosen)
+    return absolute(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "oakbench"
 
 
 def remembered(name: str, inputs: str, compute: Callable[[], _Value]) -> _Value:
@@ -27,14 +29,14 @@ def remembered(name: str, inputs: str, compute: Callable[[], _Value]) -> _Value:
     The cache only saves time. If its file is missing, damaged or cannot be written, the value is computed.
     """
     key = f"{sys.version}\0{inputs}".encode(errors="surrogatepass")
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, InputError):
         stored = (cache_dir() / _FOLDER / name).read_bytes()
         checksum, data = stored[:32], stored[32:]
         if checksum == hashlib.sha256(key + data).digest():
             value: _Value = pickle.loads(data)
             return value
     data = pickle.dumps(value := compute())
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, InputError):
         _replace(cache_dir() / _FOLDER / name, hashlib.sha256(key + data).digest() + data)
     return value
 

@@ -1,6 +1,5 @@
 """Finds the bundled data files, and merges a user's data folder over them."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,12 +8,11 @@ from typing import Any
 
 from oakbench.documents import loading
 from oakbench.documents.loading import Document, Place
+from oakbench.documents.paths import StrPath, absolute
 from oakbench.errors import InputError, suggestion
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
-
-StrPath = str | os.PathLike[str]
 
 NAMES_FILE = "names.toml"
 
@@ -23,14 +21,6 @@ _CONFIG_FILES = (*_TABLES, "command_semantics.json", NAMES_FILE)
 _CONFIG_ENTRIES = ("agents", "lanes", "subject_kinds", *_CONFIG_FILES)
 _YAML = (".yaml", ".yml")
 _SUFFIXES_BY_FOLDER = {"config/lanes": _YAML, "config/subject_kinds": (".json",), "scenarios": _YAML}
-
-
-def absolute(path: StrPath, base: Path | None = None) -> Path:
-    """Expand `~` and make `path` absolute, from `base` or the current directory. Links are not resolved."""
-    try:
-        return Path(os.path.abspath((base or Path()) / os.path.expanduser(path)))
-    except FileNotFoundError as error:
-        raise InputError(f"{path}: the current directory no longer exists; change to another") from error
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from oakbench.command_semantics import Semantics, load_semantics
-from oakbench.documents.data_folders import DataFolders, StrPath
+from oakbench.documents.data_folders import DataFolders
 from oakbench.documents.loading import Place
+from oakbench.documents.paths import StrPath
 from oakbench.documents.units import plural
 from oakbench.errors import InputError, unknown
 from oakbench.pipelines import nodes, reading, wiring

@@ -56,6 +56,15 @@ def total_line(section: Section, metric: Metric) -> Line | None:
     return Line(section, names[0]) if names[0] in table.lines and is_complete else None
 
 
+def overall_line(report: Report, metric: Metric) -> Line | None:
+    """Return the line that stands for the whole report, which only a report of one scenario has."""
+    return total_line(report.sections[0], metric) if len(report.sections) == 1 else None
+
+
+def _total_lines(report: Report, metric: Metric) -> list[Line]:
+    return [line for section in report.sections if (line := total_line(section, metric))]
+
+
 def _operation_lines(report: Report, metric: Metric) -> list[Line]:
     tables = ((s, s.tables[metric.name]) for s in report.sections if metric.name in s.tables)
     return [Line(section, name) for section, table in tables for name in table.lines]
@@ -69,7 +78,7 @@ def pictures_totals(report: Report, metric: Metric) -> bool:
 def notable_lines(report: Report, metric: Metric, count: int) -> list[Line]:
     """Return the lines that a picture should show: each scenario's total, or else the largest differences."""
     if pictures_totals(report, metric):
-        return [line for section in report.sections if (line := total_line(section, metric))][:count]
+        return _total_lines(report, metric)[:count]
     shown = min(count, _DIFFERENCES_IN_PICTURE)
     return largest(_operation_lines(report, metric), metric, compared_subjects(report), shown)
 
@@ -77,7 +86,7 @@ def notable_lines(report: Report, metric: Metric, count: int) -> list[Line]:
 def chosen_lines(report: Report, metric: Metric) -> tuple[list[Line], bool]:
     """Return the lines to compare, and whether each stands for a whole scenario."""
     operations = _operation_lines(report, metric)
-    totals = [line for section in report.sections if (line := total_line(section, metric))]
+    totals = _total_lines(report, metric)
     # A gate stops timing each operation once it is decided, so its totals have too few rounds. Two runs are
     # compared to find what changed, which a total would hide.
     layout = report.sections[0].layout

@@ -6,7 +6,7 @@ from oakbench.documents.units import amount, format_ratio, plural
 from oakbench.reporting.comparison import EQUIVALENT_WITHIN, Conclusion, Measure
 from oakbench.reporting.markup import Block, Heading, Items, Table
 from oakbench.reporting.report import Report, Section
-from oakbench.reporting.wording import DISAGREES, WHY_MEDIANS_DISAGREE, detailed_change
+from oakbench.reporting.wording import DISAGREES, WHY_MEDIANS_DISAGREE, capitalised, detailed_change
 from oakbench.rows.metrics import TIME
 
 _METRIC_WORDS = {TIME: "time", "total_cpu_ms": "CPU", "peak_rss_bytes": "peak memory"}
@@ -33,7 +33,7 @@ def blocks(report: Report, as_table: bool) -> Iterator[Block]:
     for problem in report.problems:
         yield f"`{problem.subject}` is not ranked: {problem.reason}"
     if report.sections:
-        yield from (f"{note[0].upper()}{note[1:]}." for note in _notes(report))
+        yield from (f"{capitalised(note)}." for note in _notes(report))
 
 
 def _measure(section: Section, metric: str, name: str) -> Measure | None:

@@ -54,6 +54,10 @@ class Measure:
     understated: bool = False
     """True if a median is below the metric's margin and counted as the margin, which shrinks the ratio."""
 
+    @property
+    def has_interval(self) -> bool:
+        return self.p_value is not None and not self.rounds_needed
+
 
 @dataclass(frozen=True, slots=True)
 class MetricTable:

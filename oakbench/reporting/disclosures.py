@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from oakbench.documents.units import plural
 from oakbench.reporting.cells import Remarks
+from oakbench.reporting.choosing import compared_subjects
 from oakbench.reporting.report import Report
 from oakbench.reporting.wording import listing
 
@@ -36,17 +37,12 @@ def compatibility_notes(report: Report) -> dict[str, list[str]]:
 
 def disclosures(report: Report) -> dict[str, Disclosure]:
     """Return the disclosures of each subject whose commands were timed, and of each agent that ran."""
-    ran = {
-        label
-        for section in report.sections
-        for label in section.layout.columns
-        if label != section.layout.control
-    }
-    ran |= {each.subject for success in report.successes for each in success.subjects}
     if len(report.sources) > 1:
         ran = {
             arm.subject for s in report.sources for g in s.groups.values() for arm in g.labelled().values()
         }
+    else:
+        ran = {*compared_subjects(report), *(each.subject for s in report.successes for each in s.subjects)}
     found = {}
     for manifest in report.manifests():
         for name, entry in _entries(manifest, "subjects"):
@@ -78,7 +74,10 @@ def _entries(manifest: Mapping[str, Any], key: str) -> list[tuple[str, dict[str,
 
 def _remarks(remarks: Remarks) -> Iterator[str]:
     if remarks.truncated:
-        yield "It printed more than an agent is shown. Tokens are counted in that part, and facts in all."
+        yield (
+            "It printed more than an agent is shown. "
+            "Tokens are counted in the part that is shown, and facts in the whole output."
+        )
     if remarks.pipe_faults:
         yield f"When piped, it fails the check {', '.join(remarks.pipe_faults)}."
 

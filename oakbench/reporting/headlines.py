@@ -8,8 +8,8 @@ from oakbench.reporting.choosing import (
     compared_subjects,
     counted_lines,
     failed_steps,
+    overall_line,
     tallies,
-    total_line,
 )
 from oakbench.reporting.comparison import Conclusion
 from oakbench.reporting.report import Report
@@ -69,7 +69,7 @@ def _about_one(subject: str, baseline: str, tally: _Tally, words: dict[Conclusio
 def _about_all(report: Report, metric: Metric, counts: dict[tuple[str, str], _Tally], noun: str) -> str:
     """Name those that beat the baseline in the total of the only scenario, or else in most of the lines."""
     baseline = report.sections[0].baseline
-    if len(report.sections) == 1 and (whole := total_line(report.sections[0], metric)):
+    if whole := overall_line(report, metric):
         measures = {name: whole.measure(metric, name) for name in compared_subjects(report)}
         winners = [name for name, each in measures.items() if each and each.conclusion is Conclusion.BETTER]
         where = "overall"

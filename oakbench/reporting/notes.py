@@ -9,7 +9,7 @@ from oakbench.reporting.comparison import EQUIVALENT_WITHIN
 from oakbench.reporting.disclosures import compatibility_notes, disclosures, project_lines
 from oakbench.reporting.report import RECALL, Report
 from oakbench.reporting.success_text import success_method
-from oakbench.reporting.wording import listing, noise_words, sentence
+from oakbench.reporting.wording import listing, noise_words, said_once, sentence
 from oakbench.rows.metrics import TIME, Metric
 from oakbench.tokens import SHOWN_CHARACTERS
 
@@ -26,7 +26,7 @@ def rounds_advice(report: Report) -> str | None:
     results = (result for metric in metrics for result in report.results(metric.name, totals=True))
     needed = max((result.measure.rounds_needed or 0 for result in results), default=0)
     if any(source.stops_early for source in report.sources):
-        return "A plain value had too few rounds to be compared." if needed else None
+        return "A value shown without a ratio had too few rounds for one." if needed else None
     return f"`--runs {needed}` would give enough rounds for every comparison." if needed else None
 
 
@@ -39,9 +39,7 @@ def method(report: Report) -> Iterator[str]:
     if advice := rounds_advice(report):
         yield f"Some values have too few rounds for an interval. {advice}"
     measures = [result.measure for result in report.results(name, totals=True)]
-    if (level := report.confidence[name]) and any(
-        m.p_value is not None and not m.rounds_needed for m in measures
-    ):
+    if (level := report.confidence[name]) and any(measure.has_interval for measure in measures):
         yield (
             f"Values are medians. Brackets hold {level:.1%} confidence intervals, so about 1 in 20 "
             "of the differences shown may be false. "
@@ -68,11 +66,12 @@ def essentials(report: Report) -> Iterator[str]:
         cell.remarks.truncated for s in report.sources for *_, cell in s.cells()
     ):
         yield f"Tokens count the first {SHOWN_CHARACTERS:,} characters of an output, which an agent sees."
-    durability = {name: entry.policy.get("durability") for name, entry in disclosures(report).items()}
+    disclosed = disclosures(report)
+    durability = {name: entry.policy.get("durability") for name, entry in disclosed.items()}
     if len(set(filter(None, durability.values()))) > 1:
-        yield from _said_once({name: [text] for name, text in durability.items() if text})
-    base = disclosures(report).get(report.sections[0].baseline)
-    for name, entry in disclosures(report).items():
+        yield from _sentences({name: [text] for name, text in durability.items() if text})
+    base = disclosed.get(report.sections[0].baseline)
+    for name, entry in disclosed.items():
         if base and entry.kind == base.kind:
             yield from (f"{name}: {text}" for text in entry.texts if text not in base.texts)
 
@@ -84,9 +83,9 @@ def caveats(report: Report) -> Iterator[str]:
     yield from _hidden_costs(report)
     if report.best:
         yield "The best settings are chosen afterwards, for each operation, which flatters them a little."
-    yield from _said_once(compatibility_notes(report))
+    yield from _sentences(compatibility_notes(report))
     entries = disclosures(report).items()
-    yield from _said_once({name: [*entry.policy.values(), *entry.texts] for name, entry in entries})
+    yield from _sentences({name: [*entry.policy.values(), *entry.texts] for name, entry in entries})
 
 
 def _workload(report: Report) -> Iterator[str]:
@@ -97,17 +96,12 @@ def _workload(report: Report) -> Iterator[str]:
         yield f"The commands are those of the track {track}: {report.labels.track(track)}."
 
 
-def _said_once(texts: dict[str, list[str]]) -> Iterator[str]:
-    """Yield each text once, after the names of all the subjects that it is true of."""
-    names: dict[str, list[str]] = {}
-    for name, own in texts.items():
-        for text in dict.fromkeys(own):
-            names.setdefault(text, []).append(name)
-    return (f"{listing(subjects)}: {sentence(text)}" for text, subjects in names.items())
+def _sentences(texts: dict[str, list[str]]) -> list[str]:
+    return said_once((name, sentence(text)) for name, own in texts.items() for text in own)
 
 
 def _uncommitted_files(report: Report) -> Iterator[str]:
-    """Say what share of each subject's attempts in races did not reach the history."""
+    """Say how many of the files that each subject tried to commit in races did not reach the history."""
     counts: dict[str, dict[bool, float]] = {}
     for section in report.sections:
         metrics = section.layout.contract.metrics

@@ -7,7 +7,7 @@ from oakbench.reporting.markup import Block, Heading, Items, Table
 from oakbench.reporting.statistics import CONFIDENCE, Estimate
 from oakbench.reporting.success import CategoryScore, SubjectSuccess, Success, TotalSpend
 from oakbench.reporting.trials import TOKENS
-from oakbench.reporting.wording import listing
+from oakbench.reporting.wording import listing, said_once
 from oakbench.results.labels import bundled_labels
 from oakbench.rows.metrics import TIME
 
@@ -218,12 +218,7 @@ def _ratio_cell(result: SubjectSuccess, name: str) -> str:
 
 
 def _remarks(results: Sequence[SubjectSuccess]) -> list[str]:
-    """Return each remark once, after the names of all that it is true of."""
-    names: dict[str, dict[str, None]] = {}
-    for result in results:
-        for remark in _remarks_on(result):
-            names.setdefault(remark, {})[result.subject] = None
-    return [f"{listing(subjects)}: {remark}." for remark, subjects in names.items()]
+    return said_once((each.subject, f"{remark}.") for each in results for remark in _remarks_on(each))
 
 
 def _remarks_on(result: SubjectSuccess) -> Iterator[str]:

@@ -19,9 +19,9 @@ from oakbench.reporting.choosing import (
     failed_steps,
     highest_of_shared,
     largest,
+    overall_line,
     summary_metrics,
     tallies,
-    total_line,
 )
 from oakbench.reporting.comparison import TOTAL, Conclusion
 from oakbench.reporting.headlines import headlines, words_for
@@ -123,26 +123,20 @@ def _fits_width(report: Report, metrics: Sequence[Metric], subjects: Sequence[st
 
 
 def _table(report: Report, metric: Metric, subjects: Sequence[str], count: int, interval: bool) -> Table:
-    lines, are_totals = chosen_lines(report, metric)
-    lines = largest(lines, metric, subjects, count)
+    candidates, are_totals = chosen_lines(report, metric)
+    lines = largest(candidates, metric, subjects, count)
     has_recall = _shows_recall(report, metric)
     names = [name for subject in subjects for name in ([subject, "facts"] if has_recall else [subject])]
     title = capitalised(report.labels.metric(metric.name))
 
     failed = {(each.subject, each.scenario, each.operation) for each in failed_steps(report)}
-    is_whole = len(lines) == len(chosen_lines(report, metric)[0])
 
     def cells(line: Line, shown: Metric) -> Iterator[str]:
+        scenario = line.section.layout.conditions.scenario
         for subject in subjects:
-            measure, place = (
-                line.measure(shown, subject),
-                (line.section.layout.conditions.scenario, line.operation),
-            )
-            yield (
-                "failed"
-                if not measure and (subject, *place) in failed
-                else change_or_value(measure, shown, interval)
-            )
+            measure = line.measure(shown, subject)
+            has_failed = not measure and (subject, scenario, line.operation) in failed
+            yield "failed" if has_failed else change_or_value(measure, shown, interval)
             if has_recall:
                 recall = line.section.median(RECALL, line.operation, subject) if shown is metric else None
                 yield "" if recall is None else amount(recall, "share")
@@ -153,15 +147,14 @@ def _table(report: Report, metric: Metric, subjects: Sequence[str], count: int, 
     else:
         for _, group in groupby(lines, lambda line: id(line.section)):
             section = (own := list(group))[0].section
-            if rows and is_whole:
+            if rows and len(lines) == len(candidates):
                 rows.append([""] * (1 + len(names)))
             rows.append(
                 [f"{title}, {section.title}", *(names if not rows or not rows[-1][0] else [""] * len(names))]
             )
             rows += ([f"  {section.operation_label(line.operation)}", *cells(line, metric)] for line in own)
     if not has_recall and (memory := _memory_beside(report, metric)):
-        whole = total_line(report.sections[0], memory) if len(report.sections) == 1 else None
-        if whole:
+        if whole := overall_line(report, memory):
             rows.append(["Peak memory", *cells(whole, memory)])
         else:
             rows.append(["Highest peak memory", *_highest(report, memory, subjects)])
@@ -196,7 +189,7 @@ def _tally_table(report: Report, metric: Metric, subjects: Sequence[str]) -> Tab
         for s in subjects
     )
     columns.append(["out of", *cells])
-    if len(report.sections) == 1 and (whole := total_line(report.sections[0], metric)):
+    if whole := overall_line(report, metric):
         columns.append(["overall", *(change_or_value(whole.measure(metric, s), metric) for s in subjects)])
     if memory := _memory_beside(report, metric):
         columns.append(["peak memory", *_highest(report, memory, subjects)])
@@ -239,7 +232,7 @@ def _how_to_read(report: Report, tables: Sequence[Table]) -> Iterator[str]:
         )
         yield f"The work was done {'once' if rounds == [1] else times}{checked}."
     results = (r for metric in summary_metrics(report) for r in report.results(metric.name, totals=True))
-    if any(result.measure.p_value is not None and not result.measure.rounds_needed for result in results):
+    if any(result.measure.has_interval for result in results):
         baselines = listing(dict.fromkeys(section.baseline for section in report.sections))
         yield f"Values are medians, and each ratio is against {baselines}."
         has_brackets = any(cell.endswith("]") for table in tables for row in table.rows for cell in row[1:])

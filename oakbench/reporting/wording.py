@@ -108,6 +108,14 @@ def listing(names: Iterable[str], most: int | None = None, separator: str = ", "
     return last.join(filter(None, (separator.join(shown[:-1]), *shown[-1:])))
 
 
+def said_once(statements: Iterable[tuple[str, str]]) -> list[str]:
+    """Take pairs of a subject and a text. Return each text once, after all the subjects that it is about."""
+    names: dict[str, dict[str, None]] = {}
+    for subject, text in statements:
+        names.setdefault(text, {})[subject] = None
+    return [f"{listing(subjects)}: {text}" for text, subjects in names.items()]
+
+
 def sentence(text: str) -> str:
     """End the text with a full stop."""
     return text if text.endswith((".", "!", "?")) else f"{text}."

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import psutil
 
-from oakbench.documents.data_folders import absolute
 from oakbench.documents.files import remove_tree, remove_trees
+from oakbench.documents.paths import absolute
 from oakbench.errors import InputError
 from oakbench.execution import machine
 from oakbench.execution.cleanup import unmount_below

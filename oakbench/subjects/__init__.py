@@ -8,8 +8,9 @@ from typing import Any
 
 from oakbench.command_semantics import load_semantics
 from oakbench.documents import loading
-from oakbench.documents.data_folders import DataFolders, StrPath, absolute
+from oakbench.documents.data_folders import DataFolders
 from oakbench.documents.loading import Place
+from oakbench.documents.paths import StrPath, absolute
 from oakbench.errors import InputError, pick, unknown
 from oakbench.subject_kinds import Probe, SubjectKind, daemons, environment, home_files, load_kinds, probes
 from oakbench.subjects.packages import Package, load_packages

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from oakbench.documents import placeholders
 from oakbench.documents.cache import cache_dir
-from oakbench.documents.data_folders import absolute
+from oakbench.documents.paths import absolute
 from oakbench.errors import InputError
 from oakbench.subjects.checkout import Checkout, CommandError
 from oakbench.subjects.discovery import SubjectCatalog, released_program

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 from oakbench.benchmarks.base import UNSPLIT
 from oakbench.benchmarks.task import SOURCE, SPLITS, Task, as_text
-from oakbench.documents.data_folders import absolute
 from oakbench.documents.formats import encoding_of
 from oakbench.documents.loading import Place
+from oakbench.documents.paths import absolute
 from oakbench.documents.strict_json import DECODER
 from oakbench.errors import InputError, suggestion, unknown
 

@@ -22,8 +22,8 @@ from oakbench.benchmarks.swebench import recorder, runners
 from oakbench.benchmarks.swebench.environments import AREA, InstanceBuild
 from oakbench.benchmarks.swebench.runners import RequiredTests, SuiteRunner
 from oakbench.benchmarks.task import SOURCE, Task
-from oakbench.documents.data_folders import absolute
 from oakbench.documents.loading import Place
+from oakbench.documents.paths import absolute
 from oakbench.errors import InputError
 from oakbench.execution.untimed import HelperError, run_visibly
 from oakbench.subjects.cache import cached, digest_of
